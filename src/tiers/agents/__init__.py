@@ -1,0 +1,23 @@
+"""One file for each algorithm: who decides when, what is recorded, how it is relabelled."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tiers.errors import OptionError, suggest
+
+if TYPE_CHECKING:
+    from tiers.agents.base import Agent
+
+# By name, the class and a line about it. Listing them does not import JAX.
+AGENTS = {
+    "hac": ("HAC", "Hierarchical actor-critic: 1 to 6 levels that learn a goal task by hindsight"),
+    "td3": ("TD3", "Flat TD3, for continuous actions and an ordinary reward"),
+}
+
+
+def agent_class(name: str) -> type["Agent"]:
+    if name not in AGENTS:
+        raise OptionError(
+            f"Unknown agent {name!r}.{suggest(name, AGENTS)} The agents are {', '.join(AGENTS)}."
+        )
+    return getattr(import_module(f"tiers.agents.{name}"), AGENTS[name][0])

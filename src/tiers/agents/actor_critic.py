@@ -1,0 +1,168 @@
+"""What the agents built on the TD3 learner share: its options, exploration and update schedule."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers.agents.base import Agent, Means
+from tiers.agents.options import option
+from tiers.errors import OptionError
+from tiers.learners.normaliser import Normaliser
+from tiers.learners.td3 import LearnerState, TD3Learner, Transitions, Values
+from tiers.memory.ring import Replay, Rings
+
+
+class Learners(NamedTuple):
+    """`levels` and `owed` have a leading axis of levels."""
+
+    levels: LearnerState
+    owed: Array  # the fraction of an update that a round left over
+    normaliser: Normaliser
+
+
+class Acting(NamedTuple):
+    actors: Array
+    updates: Array
+    normaliser: Normaliser
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCritic(Agent):
+    """A stack of TD3 learners of one shape, each with its own replay."""
+
+    hidden: tuple[int, ...] = option((64, 64), "widths of the hidden layers", 1, 4096)
+    batch: int = option(128, "transitions in one update", 1, 65_536)
+    updates_per_step: float = option(1.0, "updates for each environment step", 0, 1000)
+    warmup: int = option(1000, "steps of random actions before learning starts", 0, 10**9)
+    replay: int = option(200_000, "rows that each level remembers", 1, 10**7)
+    actor_learning_rate: float = option(1e-3, "Adam's step size for actors")
+    critic_learning_rate: float = option(1e-3, "Adam's step size for critics")
+    decay_updates: int = option(0, "updates by which step sizes have halved; 0 is never", 0, 10**9)
+    averaging: float = option(
+        0.002, "how fast the kept policy follows the actor; 1 is at once", 1e-6
+    )
+    critics: int = option(2, "critics for each actor; the lowest value is the target", 1, 2)
+    target_rate: float = option(0.01, "how fast target networks follow; 1 means none", 1e-6)
+    target_noise: float = option(0.2, "deviation of the noise on target actions")
+    policy_delay: int = option(2, "critic updates for each actor update", 1, 100)
+    action_penalty: float = option(0.0, "weight of the actor's squared output in its loss", 0, 100)
+    noise: float = option(0.1, "deviation of exploration noise, as a share of the half range", 0, 2)
+    random_actions: float = option(0.0, "share of actions drawn uniformly while exploring")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.spec is not None and self.replay < self.envs * self.rollout:
+            raise OptionError(
+                f"replay ({self.replay:,}) must hold one rollout of every environment "
+                f"({self.envs * self.rollout:,} rows). Raise it, or lower envs or rollout."
+            )
+
+    @property
+    @abstractmethod
+    def learner(self) -> TD3Learner: ...
+
+    @property
+    @abstractmethod
+    def memory(self) -> Replay[Any]:
+        """Its records have an `observation`, and level 0 has one for every step."""
+
+    @property
+    @abstractmethod
+    def update_rates(self) -> tuple[float, ...]:
+        """For each level, its updates per environment step."""
+
+    @abstractmethod
+    def sample(
+        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
+    ) -> tuple[Transitions, Array]:
+        """A batch for one level, and which of its actions are not padding."""
+
+    def _learner(self, inputs: int, actions: int, values: Values) -> TD3Learner:
+        return TD3Learner(
+            inputs=inputs,
+            actions=actions,
+            hidden=self.hidden,
+            critics=self.critics,
+            decay_updates=self.decay_updates,
+            averaging=self.averaging,
+            actor_learning_rate=self.actor_learning_rate,
+            critic_learning_rate=self.critic_learning_rate,
+            target_rate=self.target_rate,
+            target_noise=self.target_noise,
+            policy_delay=self.policy_delay,
+            action_penalty=self.action_penalty,
+            values=values,
+        )
+
+    def _memory(self, example: Any) -> Replay[Any]:
+        return Replay(example, len(self.update_rates), self.envs, self.replay // self.envs)
+
+    def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
+        levels = [self.learner.init(generator) for _ in self.update_rates]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *levels)
+        owed: Any = np.zeros(len(levels), np.float32)
+        normaliser = Normaliser.empty(self.spec.observations.size)
+        return Learners(stacked, owed, normaliser), self.memory.init()
+
+    def acting(self, learners: Learners, *, training: bool) -> Acting:
+        levels = learners.levels
+        actors = levels.actor.weights if training else levels.average_actor
+        return Acting(actors, levels.updates, learners.normaliser)
+
+    def learn(
+        self, learners: Learners, memory: Rings, steps: Array, key: Array
+    ) -> tuple[Learners, Means]:
+        newest = self.memory.read(memory, self.memory.newest(memory, self.rollout))
+        normaliser = learners.normaliser.update(newest.observation)
+        # A level without data takes no update at all: even a zero gradient would move Adam.
+        ready = (steps >= self.warmup) & (memory.written.max(1) > 0)
+        earned = np.array(self.update_rates, np.float32) * (self.envs * self.rollout)
+        owed = learners.owed + ready * earned
+        counts = owed.astype(jnp.int32)
+
+        def train_level(level: Array, work: tuple[LearnerState, Array]) -> tuple[Array, Any]:
+            def update(index: Array, loop: tuple[LearnerState, Array]) -> tuple[Any, Array]:
+                state, totals = loop
+                keys = jax.random.split(jax.random.fold_in(key, index * len(earned) + level))
+                batch, used = self.sample(normaliser, memory, level, keys[0])
+                state, metrics = self.learner.update(state, batch, used, keys[1])
+                return state, totals + metrics
+
+            state, count = work
+            start = (state, np.zeros(2, np.float32))
+            return level + 1, jax.lax.fori_loop(np.int32(0), count, update, start)
+
+        # A loop, so that the program is no larger with six levels than with one.
+        _, (levels, totals) = jax.lax.scan(train_level, np.int32(0), (learners.levels, counts))
+        means = Means(totals.T.ravel(), jnp.tile(counts, 2).astype(jnp.float32))
+        return Learners(levels, owed - counts, normaliser), means
+
+    @property
+    def learning_metrics(self) -> tuple[str, ...]:
+        levels = range(len(self.update_rates))
+        return tuple(f"{name}_{level}" for name in ("critic_loss", "value") for level in levels)
+
+
+class Exploration(NamedTuple):
+    """How each level's action is disturbed on one step. The leading axis is levels."""
+
+    noise: Array
+    is_random: Array
+    random_action: Array
+
+    def __call__(self, action: Array) -> Array:
+        return jnp.where(self.is_random, self.random_action, jnp.clip(action + self.noise, -1, 1))
+
+
+def explore(acting: Acting, actions: int, noise: Any, random_share: Any, key: Array) -> Exploration:
+    """A level that has not learned yet acts at random."""
+    draws = jax.random.uniform(key, (len(acting.updates), 2 * actions + 1), jnp.float32, -1, 1)
+    coin, random_action, quantile = jax.lax.split(draws, (1, actions, actions), axis=1)
+    normal = 2**0.5 * jax.lax.erf_inv(quantile * 0.999999)
+    is_random = (coin < 2 * random_share - 1) | (acting.updates == 0)[:, None]
+    return Exploration(noise * normal, is_random, random_action)

@@ -1,0 +1,92 @@
+"""What the drivers ask of an agent."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from tiers.agents.options import Configured, option
+from tiers.envs.protocol import Step
+from tiers.envs.spaces import Spec
+from tiers.envs.task import Task
+
+
+class Means(NamedTuple):
+    """Metrics on their way to being averaged. A metric with a count of zero has no value."""
+
+    totals: Array
+    counts: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent(Configured, ABC):
+    """An algorithm: an immutable configuration with pure methods.
+
+    It keeps three kinds of state apart. *Learners* are shared by all environments, a small *carry*
+    lasts an episode, and *memory* is large. `start`, `act` and `observe` see one environment;
+    `store` and `measure` get records with a leading axis of environments.
+    """
+
+    name: ClassVar[str]
+    default_steps: ClassVar[int] = 100_000
+
+    envs: int = option(1, "environments stepped side by side", 1, 4096)
+    rollout: int = option(25, "steps of each environment between rounds of learning", 1, 10_000)
+
+    # Set by `fitted`. The methods below need it.
+    spec: Spec = field(default=None, repr=False)  # type: ignore[assignment]
+
+    def fitted(self, task: Task) -> Self:
+        """This agent with everything that depends on the task filled in and checked."""
+        return replace(self, spec=task.spec)
+
+    @abstractmethod
+    def init(self, generator: np.random.Generator) -> tuple[Any, Any]:
+        """Learners and memory, as NumPy arrays."""
+
+    @abstractmethod
+    def acting(self, learners: Any, *, training: bool) -> Any:
+        """The part of the learners that `act` needs: in training, or as a policy to keep."""
+
+    def untrained_policy(self) -> Any:
+        """Weights with the names and shapes of a kept policy."""
+        return self.acting(self.init(np.random.default_rng(0))[0], training=False)
+
+    @abstractmethod
+    def start(self) -> Any:
+        """The carry at the start of an episode, as NumPy arrays."""
+
+    @abstractmethod
+    def act(self, acting: Any, carry: Any, observation: Array, key: Any) -> tuple[Any, Array]:
+        """The new carry, and an action in [-1, 1]. With None for `key` it does not explore."""
+
+    @abstractmethod
+    def observe(self, carry: Any, step: Step) -> tuple[Any, Any]:
+        """The new carry, and the step's records."""
+
+    @abstractmethod
+    def store(self, memory: Any, records: Any) -> Any:
+        """Memory with the records in it."""
+
+    @abstractmethod
+    def learn(self, learners: Any, memory: Any, steps: Array, key: Array) -> tuple[Any, Means]:
+        """The learners after the rollout that ended at `steps`, and the `learning_metrics`."""
+
+    @property
+    @abstractmethod
+    def learning_metrics(self) -> tuple[str, ...]:
+        """The names of what `learn` reports."""
+
+    @property
+    def record_metrics(self) -> tuple[str, ...]:
+        """The names of what `measure` reports."""
+        return ()
+
+    def measure(self, records: Any) -> Means:
+        return Means._make(np.zeros((2, 0), np.float32))
+
+    def subgoals(self, carry: Any) -> tuple[np.ndarray, ...]:
+        """What each level is pursuing, lowest first, in the environment's units."""
+        return ()

@@ -1,0 +1,288 @@
+"""Hierarchical actor-critic (Levy, Konidaris, Platt and Saenko, arXiv 1712.00948).
+
+The paper's recursion runs here as two sweeps a step: `act` goes down the levels and `observe` goes
+up. Replay holds what happened, and `sample` makes the three kinds of transition from it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers.agents.actor_critic import Acting, ActorCritic, Exploration, explore
+from tiers.agents.base import Means
+from tiers.agents.goal_levels import GoalLevels
+from tiers.agents.goal_space import GoalSpace
+from tiers.agents.options import inherited, option
+from tiers.envs.goal_fitting import fit_end_goal, fit_goal
+from tiers.envs.goals import Goal
+from tiers.envs.protocol import Step
+from tiers.envs.task import Task
+from tiers.learners.normaliser import Normaliser
+from tiers.learners.td3 import TD3Learner, Transitions
+from tiers.memory.ring import Replay, Rings
+
+
+class Carry(NamedTuple):
+    """Each level's action in progress. The leading axis is levels."""
+
+    observation: Array  # when the action was chosen
+    goal: Array
+    action: Array
+    tested: Array  # the action is a subgoal under test
+    tries: Array  # actions finished in the open attempt
+    deciding: Array  # the action is finished, and the level must choose another
+
+
+class Record(NamedTuple):
+    """One finished action."""
+
+    observation: Array
+    goal: Array
+    action: Array
+    next_observation: Array
+    reached: Array  # the level's own goal
+    carried_out: Array  # the level below reached this subgoal
+    missed: Array  # the subgoal was tested, and the level below spent all its tries in vain
+    failed: Array  # the episode terminated short of the task's goal
+
+
+class Records(NamedTuple):
+    rows: Record
+    valid: Array  # the level's action finished on this step
+    closes: Array  # and so did its attempt
+
+
+class Dice(NamedTuple):
+    """One step's chance, for each level."""
+
+    exploration: Exploration
+    tests: Array
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class HAC(ActorCritic):
+    """Levels that each set subgoals for the one below, and learn together by hindsight."""
+
+    name = "hac"
+
+    levels: int = option(2, "levels in the hierarchy; 1 is flat DDPG with hindsight", 1, 6)
+    horizon: int | None = option(
+        None, "tries in an attempt; from the time limit if unset", 1, 10**4
+    )
+    goal: Goal | None = option(None, "the task's goal space: the fields of tiers.Goal")
+    subgoal: Goal | None = option(None, "the space of subgoals, if not that of the goal")
+    relative_subgoals: bool = option(True, "propose a subgoal as a move from the present state")
+    reach: float = option(0.7, "the longest such move, in half ranges", 0.001, 2)
+
+    hindsight_actions: bool = option(True, "replay the subgoal that was really reached")
+    hindsight_goals: bool = option(True, "replay attempts with goals that they did reach")
+    subgoal_testing: bool = option(True, "penalise subgoals that the level below misses")
+    hindsight_share: float = option(0.5, "share of a batch that gets a hindsight goal")
+    earlier_goals: bool = option(False, "draw hindsight goals from before a step as well as after")
+    test_rate: float = option(0.3, "share of subgoals that are tested")
+    penalty_share: float = option(0.1, "how often a missed test is replayed as its penalty")
+
+    discount: float = option(0.98, "weight of the next step's value at level 0", 0, 0.9999)
+    subgoal_discount: float | None = option(None, "the same above; 1 - 1/horizon if unset")
+    squash_values: bool = option(False, "bound every value to [-horizon, 0] by a sigmoid")
+    subgoal_updates_per_step: float = option(0.25, "`updates_per_step` above level 0", 0, 1000)
+    subgoal_noise: float = option(0.03, "`noise` above level 0", 0, 2)
+    random_subgoals: float = option(0.1, "`random_actions` above level 0")
+
+    batch: int = inherited(ActorCritic, "batch", 64)
+    updates_per_step: float = inherited(ActorCritic, "updates_per_step", 0.25)
+    warmup: int = inherited(ActorCritic, "warmup", 200)
+    actor_learning_rate: float = inherited(ActorCritic, "actor_learning_rate", 3e-3)
+    critic_learning_rate: float = inherited(ActorCritic, "critic_learning_rate", 3e-3)
+    decay_updates: int = inherited(ActorCritic, "decay_updates", 2000)
+    critics: int = inherited(ActorCritic, "critics", 1)
+    target_rate: float = inherited(ActorCritic, "target_rate", 0.1)
+    target_noise: float = inherited(ActorCritic, "target_noise", 0.0)
+    policy_delay: int = inherited(ActorCritic, "policy_delay", 1)
+    action_penalty: float = inherited(ActorCritic, "action_penalty", 1e-3)
+    random_actions: float = inherited(ActorCritic, "random_actions", 0.1)
+
+    def fitted(self, task: Task) -> Self:
+        goal = fit_end_goal(self.goal, task)
+        subgoal = fit_goal(replace(self.subgoal or goal, target=None), task)
+        # One attempt of the top level can last about a quarter of an episode.
+        natural = math.ceil(((task.time_limit or 1000) / 4) ** (1 / self.levels))
+        horizon = self.horizon or min(max(natural, 3), 100)
+        discount = 1 - 1 / horizon if self.subgoal_discount is None else self.subgoal_discount
+        resolved: dict[str, Any] = {"goal": goal, "subgoal": subgoal, "horizon": horizon}
+        return replace(self, spec=task.spec, subgoal_discount=discount, **resolved)
+
+    @cached_property
+    def geometry(self) -> GoalLevels:
+        goals = [self.subgoal] * (self.levels - 1) + [self.goal]
+        return GoalLevels(goals, self.spec, self.reach if self.relative_subgoals else None)
+
+    @cached_property
+    def learner(self) -> TD3Learner:
+        sizes = self.geometry.input_size, self.geometry.width
+        return self._learner(*sizes, "squashed" if self.squash_values else "clipped")
+
+    @cached_property
+    def memory(self) -> Replay[Record]:
+        observation, goal, action, flag, *_ = (leaf[0] for leaf in self.start())
+        return self._memory(Record(observation, goal, action, observation, *[flag] * 4))
+
+    @property
+    def update_rates(self) -> tuple[float, ...]:
+        return (self.updates_per_step, *[self.subgoal_updates_per_step] * (self.levels - 1))
+
+    def start(self) -> Carry:
+        levels, width = self.levels, self.geometry.width
+        sizes = self.spec.observations.size, width, width
+        vectors = [np.zeros((levels, size), np.float32) for size in sizes]
+        counters = np.zeros(levels, bool), np.zeros(levels, np.int32), np.ones(levels, bool)
+        return Carry._make((*vectors, *counters))
+
+    def act(
+        self, acting: Acting, carry: Carry, observation: Array, key: Any
+    ) -> tuple[Carry, Array]:
+        def decide(above: tuple[Array, Any], level: Any) -> tuple[tuple[Array, Array], Carry]:
+            goal, under_test = above
+            actor, space, own, dice = level
+            action = self.propose(acting.normaliser, actor, space, observation, goal)
+            tested = under_test
+            if dice is not None:
+                action = jnp.where(under_test, action, dice.exploration(action))
+                tested = under_test | dice.tests
+            new = own._replace(observation=observation, goal=goal, action=action, tested=tested)
+            kept = jax.tree.map(lambda new, old: jnp.where(own.deciding, new, old), new, own)
+            subgoal = self.geometry.subgoals(kept.observation[None], kept.action[None])[0]
+            return (subgoal, kept.tested), kept
+
+        dice = None if key is None else self.roll(acting, key)
+        task = self.geometry.end_goal(observation), np.False_
+        levels = acting.actors, self.geometry.spaces, carry, dice
+        _, carry = jax.lax.scan(decide, task, levels, reverse=True)
+        return carry, carry.action[0, : self.spec.actions.size]
+
+    def propose(
+        self, normaliser: Normaliser, actor: Array, space: Any, observation: Array, goal: Array
+    ) -> Array:
+        """One level's action, without noise."""
+        space = GoalSpace._make(field[None] for field in space)
+        inputs = self.geometry.inputs(normaliser, space, observation[None], goal[None])
+        return self.learner.act(actor, inputs)[0]
+
+    def roll(self, acting: Acting, key: Array) -> Dice:
+        is_lowest = np.arange(self.levels)[:, None] == 0
+        noise = np.where(is_lowest, self.noise, self.subgoal_noise).astype(np.float32)
+        share = np.where(is_lowest, self.random_actions, self.random_subgoals).astype(np.float32)
+        keys = jax.random.split(key)
+        bits = jax.random.bits(keys[1], (self.levels,), jnp.uint32)
+        tests = _chance(bits, self.test_rate * self.subgoal_testing)
+        return Dice(explore(acting, self.geometry.width, noise, share, keys[0]), tests)
+
+    def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
+        spaces, level = self.geometry.spaces, np.arange(self.levels)
+        seen = jnp.broadcast_to(step.observation, carry.observation.shape)
+        reached = spaces.reached(spaces.achieved(seen), carry.goal)
+        reached = jnp.where((level == level[-1]) & step.judged, step.success, reached)
+        goal_stays = spaces.reached(self.geometry.end_goal(step.observation)[None], carry.goal)[-1]
+
+        # An attempt stops when its goal or a higher one is reached, or when the task ends or moves.
+        at_or_above = level[None] >= level[:, None]
+        stopped = (at_or_above & reached[None]).any(1)
+        stopped |= step.terminated | step.truncated | ~goal_stays
+        # It also closes on its last try, once the attempts of all the levels below have closed.
+        due = stopped | (carry.tries + 1 >= self.horizon)
+        closes = (~at_or_above.T | due[None]).all(1)
+
+        valid = _from_below(closes, True)
+        rows = Record(
+            carry.observation,
+            carry.goal,
+            carry.action,
+            seen,
+            reached,
+            carried_out=_from_below(reached, True),
+            missed=carry.tested & _from_below(closes & ~stopped, False),
+            failed=jnp.broadcast_to(step.terminated & ~reached[-1], self.levels),
+        )
+        tries = jnp.where(closes, 0, carry.tries + valid)
+        return carry._replace(tries=tries, deciding=valid), Records(rows, valid, closes)
+
+    def store(self, memory: Rings, records: Records) -> Rings:
+        return self.memory.write(memory, *jax.tree.map(lambda x: x.swapaxes(0, 1), records))
+
+    def sample(
+        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
+    ) -> tuple[Transitions, Array]:
+        geometry, space = self.geometry, self.geometry.space(level)
+        rows, reward, discount = self.relabelled(rings, level, key)
+        # Scaled so that every level's values lie in [-1, 0].
+        batch = Transitions(
+            inputs=geometry.inputs(normaliser, space, rows.observation, rows.goal),
+            action=rows.action,
+            reward=reward / -self._lowest_value(level),
+            discount=discount,
+            next_inputs=geometry.inputs(normaliser, space, rows.next_observation, rows.goal),
+        )
+        return batch, geometry.used_actions(level)
+
+    def relabelled(self, rings: Rings, level: Array, key: Array) -> tuple[Record, Array, Array]:
+        """A batch of rows with the goals and actions to learn from; their rewards and discounts."""
+        memory, geometry, space = self.memory, self.geometry, self.geometry.space(level)
+        row_bits, goal_bits, *coins = jax.random.bits(key, (4, self.batch), jnp.uint32)
+        place = memory.draw(rings, level, row_bits)
+        rows = memory.read(rings, place)
+
+        if self.hindsight_goals:
+            other = memory.draw_from_attempt(rings, place, goal_bits, self.earlier_goals)
+            goal = space.achieved(memory.read(rings, other).next_observation)
+            reached = space.reached(space.achieved(rows.next_observation), goal)
+            chosen = _chance(coins[0], self.hindsight_share)
+            rows = rows._replace(
+                goal=jnp.where(chosen[:, None], goal, rows.goal),
+                reached=jnp.where(chosen, reached, rows.reached),
+            )
+
+        penalised = rows.missed & _chance(coins[1], self.penalty_share)
+        if self.hindsight_actions and self.levels > 1:
+            arrival = geometry.subgoal_space.achieved(rows.next_observation)
+            real = geometry.actions(rows.observation, arrival)
+            as_proposed = (rows.carried_out | penalised)[:, None]
+            rows = rows._replace(action=jnp.where(as_proposed, rows.action, real))
+
+        # Merely ending the bootstrap at a failure would make crashing the cheapest way out.
+        worst = penalised | (rows.failed & ~rows.reached)
+        reward = jnp.where(worst, self._lowest_value(level), rows.reached - np.float32(1))
+        discounts = np.array([self.discount, self.subgoal_discount], np.float32)
+        return rows, reward, jnp.where(level == 0, *discounts) * ~(worst | rows.reached)
+
+    def _lowest_value(self, level: Array) -> Array:
+        """Level 0 is never tested, so it can look further ahead than its own tries."""
+        bottom = self.horizon if self.squash_values else 1 / (1 - self.discount)
+        return jnp.where(level == 0, *-np.array([bottom, self.horizon], np.float32))
+
+    @property
+    def record_metrics(self) -> tuple[str, ...]:
+        return tuple(f"reached_{level}" for level in range(self.levels))
+
+    def measure(self, records: Records) -> Means:
+        reached = records.closes & records.rows.reached
+        return Means(reached.sum(0, jnp.float32), records.closes.sum(0, jnp.float32))
+
+    def subgoals(self, carry: Carry) -> tuple[np.ndarray, ...]:
+        goals = np.array(carry.goal)
+        return tuple(goal[:size] for goal, size in zip(goals, self.geometry.sizes, strict=True))
+
+
+def _from_below(flags: Array, lowest: bool) -> Array:
+    """For each level, the flag of the level below it."""
+    return jnp.concatenate([np.array([lowest]), flags[:-1]])
+
+
+def _chance(bits: Array, probability: float) -> Array:
+    return bits >> 8 < np.uint32(probability * 2**24)

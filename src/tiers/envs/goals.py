@@ -1,0 +1,60 @@
+"""A goal space, as plain data that is saved with the run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiers.checks import whole_number
+from tiers.errors import OptionError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    """Which part of the observation a level steers, and when it has arrived.
+
+    One number in `low`, `high`, `tolerance` or `target` stands for every entry.
+
+    Attributes:
+        entries: Positions in the flattened observation, or in its part `key`. By default, all.
+        key: A part of a dictionary observation. By default `achieved_goal`, where there is one.
+        low, high: Bounds. By default those of the observation space.
+        tolerance: A goal is reached when every entry is this near. By default 1/40 of the range.
+        angles: Those of `entries` that are angles in radians, and so wrap around.
+        target: The task's fixed goal. Leave it out if the observation has a `desired_goal`.
+    """
+
+    entries: Sequence[int] | None = None
+    key: str | None = None
+    low: Sequence[float] | float | None = None
+    high: Sequence[float] | float | None = None
+    tolerance: Sequence[float] | float | None = None
+    angles: Sequence[int] = ()
+    target: Sequence[float] | float | None = None
+
+    def __post_init__(self) -> None:
+        # Tuples make a goal hashable, and equal to itself after a trip through JSON.
+        for name in ("entries", "angles", "low", "high", "tolerance", "target"):
+            if (given := getattr(self, name)) is None:
+                continue
+            values: Any = _finite_numbers(name, given)
+            if name in ("entries", "angles"):
+                values = tuple(whole_number(f"A goal's {name}", v, 0, 10**9) for v in values)
+            object.__setattr__(self, name, values)
+
+
+def _finite_numbers(name: str, given: Any) -> tuple[float, ...]:
+    try:
+        values = tuple(np.asarray(given, float).ravel().tolist())
+    except (TypeError, ValueError):
+        values = (math.nan,)
+    if not all(map(math.isfinite, values)):
+        raise OptionError(f"A goal's {name} must be finite numbers, not {given!r}.")
+    return values
+
+
+def wrap_angle(angle: Any) -> Any:
+    """The same angle within ±π, for NumPy and JAX arrays alike."""
+    return angle - 2 * math.pi * (angle / (2 * math.pi)).round()

@@ -1,0 +1,1 @@
+"""Learners act and update. They know nothing of environments, goals or replay."""

@@ -1,0 +1,39 @@
+"""A multilayer perceptron whose weights are one flat vector.
+
+One vector makes Adam, the target update and saving one operation each, where a tree of layers
+would need one for every layer. That is most of what there is to trace and compile.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import jax
+import numpy as np
+from jax import Array
+
+
+@dataclass(frozen=True)
+class Network:
+    """The vector holds, layer by layer, an [inputs, outputs] matrix by rows and then its biases."""
+
+    sizes: tuple[int, ...]
+
+    def init(self, generator: np.random.Generator) -> np.ndarray:
+        # A small last layer starts every output near zero.
+        scales = [inputs**-0.5 for inputs in self.sizes[:-2]] + [3e-3]
+        layers = [
+            generator.uniform(-scale, scale, (inputs + 1) * outputs)
+            for scale, (inputs, outputs) in zip(scales, pairwise(self.sizes), strict=True)
+        ]
+        return np.concatenate(layers, dtype=np.float32)
+
+    def __call__(self, weights: Array, inputs: Array) -> Array:
+        """Takes a batch of rows."""
+        shapes = list(pairwise(self.sizes))
+        lengths = [length for rows, columns in shapes for length in (rows * columns, columns)]
+        pieces = jax.lax.split(weights, lengths)
+        for index, shape in enumerate(shapes):
+            if index:
+                inputs = jax.nn.relu(inputs)
+            inputs = inputs @ pieces[2 * index].reshape(shape) + pieces[2 * index + 1][None]
+        return inputs

@@ -1,0 +1,108 @@
+"""Replay: a ring of records for each level and environment."""
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Record = TypeVar("Record")
+
+
+class Rings(NamedTuple):
+    """Axes are [levels, environments, capacity]. A row's number counts writes, and never wraps."""
+
+    rows: Array  # each record packed as floats, so that one gather fetches it
+    attempt_of_row: Array  # where in `attempts` the row's attempt is
+    attempts: Array  # the numbers of each attempt's first and latest row
+    written: Array  # rows so far
+    closed: Array  # attempts so far
+    opened_at: Array  # the number of the open attempt's first row
+
+
+class Place(NamedTuple):
+    """Where a batch of rows is."""
+
+    level: Array | int
+    env: Array
+    row: Array
+
+
+class Replay(Generic[Record]):
+    """Writes and reads `Rings` of records shaped like `example`, a tree of scalars and vectors."""
+
+    def __init__(self, example: Record, levels: int, envs: int, capacity: int) -> None:
+        self._leaves, self._structure = jax.tree.flatten(example)
+        self._shape = (levels, envs, capacity)
+        self._capacity = capacity
+
+    def init(self) -> Rings:
+        width = sum(leaf.size for leaf in self._leaves)
+        arrays = (
+            np.zeros((*self._shape, width), np.float32),
+            np.zeros(self._shape, np.int32),
+            np.zeros((*self._shape, 2), np.int32),
+            *(np.zeros(self._shape[:2], np.int32) for _ in range(3)),
+        )
+        return Rings._make(arrays)
+
+    def write(self, rings: Rings, records: Record, valid: Array, closes: Array) -> Rings:
+        """Adds one record to each ring. Invalid ones are dropped, so attempts stay contiguous."""
+        pieces = [leaf.reshape(*valid.shape, -1) for leaf in jax.tree.leaves(records)]
+        packed = jnp.concatenate(pieces, axis=-1, dtype=jnp.float32)
+        level, env = np.indices(valid.shape)
+        # There are never more live attempts than live rows, so this ring cannot lap a live one.
+        attempt = rings.closed % self._capacity
+        span = jnp.stack([rings.opened_at, rings.written], axis=-1)
+
+        def put(ring: Array, slot: Array, values: Array) -> Array:
+            slot = jnp.where(valid, slot, self._capacity)
+            return ring.at[level, env, slot].set(values, mode="drop", unique_indices=True)
+
+        slot = rings.written % self._capacity
+        return Rings(
+            rows=put(rings.rows, slot, packed),
+            attempt_of_row=put(rings.attempt_of_row, slot, attempt),
+            attempts=put(rings.attempts, attempt, span),
+            written=rings.written + valid,
+            closed=rings.closed + (valid & closes),
+            opened_at=jnp.where(valid & closes, rings.written + 1, rings.opened_at),
+        )
+
+    def draw(self, rings: Rings, level: Array | int, bits: Array) -> Place:
+        """One of the level's live rows, uniformly, for each random uint32. It must have some."""
+        written = rings.written[level]
+        live = jnp.minimum(written, self._capacity)
+        ends = jnp.cumsum(live)
+        pick = _below(bits, ends[-1])
+        env = (pick[:, None] >= ends[None]).sum(1)
+        return Place(level, env, (written - ends)[env] + pick)
+
+    def draw_from_attempt(self, rings: Rings, place: Place, bits: Array, earlier: bool) -> Place:
+        """For each row, itself or a later row of its attempt; with `earlier`, any live one."""
+        level, env, row = place
+        attempt = rings.attempt_of_row[level, env, row % self._capacity]
+        first, last = rings.attempts[level, env, attempt].T
+        oldest = rings.written[level, env] - self._capacity
+        start = jnp.maximum(first, oldest) if earlier else row
+        return Place(level, env, start + _below(bits, last - start + 1))
+
+    def newest(self, rings: Rings, count: int) -> Place:
+        """The last `count` rows of each environment at level 0."""
+        env, age = np.indices((self._shape[1], count), np.int32).reshape(2, -1)
+        return Place(0, jnp.asarray(env), rings.written[0, env] - 1 - age)
+
+    def read(self, rings: Rings, place: Place) -> Record:
+        packed = rings.rows[place.level, place.env, place.row % self._capacity]
+        pieces = jax.lax.split(packed, [leaf.size for leaf in self._leaves], axis=1)
+        leaves: list[Any] = [
+            piece.reshape(-1, *leaf.shape).astype(leaf.dtype)
+            for piece, leaf in zip(pieces, self._leaves, strict=True)
+        ]
+        return jax.tree.unflatten(self._structure, leaves)
+
+
+def _below(bits: Array, limit: Array) -> Array:
+    # From integers, since a float32 in [0, 1) has too few values to reach each row of a big ring.
+    return jax.lax.rem(bits, limit.astype(jnp.uint32)).astype(jnp.int32)

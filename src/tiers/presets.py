@@ -1,0 +1,29 @@
+"""Looking up `presets.toml`. Importing this does not import JAX."""
+
+import tomllib
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+
+class Preset(NamedTuple):
+    agent: str
+    env: str
+    when: dict[str, Any]  # the options that it is for
+    steps: int | None
+    options: dict[str, Any]
+
+
+def all_presets() -> list[Preset]:
+    rows = tomllib.loads(files("tiers").joinpath("presets.toml").read_text("utf-8"))["preset"]
+    return [Preset(**{"when": {}, "steps": None, "options": {}, **row}) for row in rows]
+
+
+def look_up(agent: str, env: str | None, chosen: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The preset options and steps (or None) for an agent whose options are now `chosen`."""
+    options: dict[str, Any] = {}
+    steps = None
+    for preset in all_presets():
+        if (preset.agent, preset.env) == (agent, env) and preset.when.items() <= chosen.items():
+            options |= preset.options
+            steps = preset.steps or steps
+    return options, steps

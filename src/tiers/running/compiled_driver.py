@@ -1,0 +1,93 @@
+"""Training with agent and environment in one compiled loop."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers.agents.base import Agent
+from tiers.envs.protocol import JaxEnv, Step
+from tiers.envs.spaces import ActionDecoder
+from tiers.keys import as_key, draw_key_data
+from tiers.running import loop
+from tiers.running.compiling import compile_for
+
+
+class World(NamedTuple):
+    """The environments. One whose `elapsed` is 0 is reset before its next step."""
+
+    states: Any
+    elapsed: Array
+    key: Array
+
+
+class CompiledDriver:
+    """Compiles once; any number of seeds and threads then share the program."""
+
+    def __init__(self, agent: Agent, env: JaxEnv) -> None:
+        self._agent, self._env = agent, env
+        self._state_shapes = jax.eval_shape(lambda key: env.reset(as_key(key)), np.zeros(2, "u4"))
+        generator = np.random.default_rng(0)
+        example = loop.initial_state(agent, generator), self._world(generator)
+        self._program = compile_for(self._rollouts, example, np.int32(0), donate=0)
+
+    @contextmanager
+    def open(self, generator: np.random.Generator) -> Iterator[loop.Advance]:
+        """Lends a function that advances one seed by a number of rollouts."""
+        world = self._world(generator)
+
+        def advance(state: loop.State, rollouts: int) -> loop.State:
+            nonlocal world
+            state, world = self._program((state, world), np.int32(rollouts))
+            return state
+
+        yield advance
+
+    def _world(self, generator: np.random.Generator) -> World:
+        envs = self._agent.envs
+        states = jax.tree.map(lambda x: np.zeros((envs, *x.shape), x.dtype), self._state_shapes)
+        return World._make((states, np.zeros(envs, np.int32), draw_key_data(generator)))
+
+    def _rollouts(self, both: tuple[loop.State, World], count: Array) -> tuple[loop.State, World]:
+        def rollout(_: Array, both: tuple[loop.State, World]) -> tuple[loop.State, World]:
+            state, world = jax.lax.fori_loop(0, self._agent.rollout, self._step, both)
+            return loop.learn(self._agent, state), world
+
+        return jax.lax.fori_loop(np.int32(0), count, rollout, both)
+
+    def _step(self, _: Array, both: tuple[loop.State, World]) -> tuple[loop.State, World]:
+        agent, env = self._agent, self._env
+        state, world = both
+        key = jax.random.fold_in(as_key(world.key), state.steps)
+        reset_keys, step_keys = jax.random.split(key, (2, agent.envs))
+        fresh = world.elapsed == 0
+
+        def reset(states: Any) -> Any:
+            return loop.select(fresh, jax.vmap(env.reset)(reset_keys), states)
+
+        states = jax.lax.cond(fresh.any(), reset, lambda states: states, world.states)
+        state, actions = loop.decide(agent, state, jax.vmap(self._observe)(states))
+        elapsed = world.elapsed + 1
+        states, step = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
+        elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
+        return loop.digest(agent, state, step), World(states, elapsed, world.key)
+
+    def _observe(self, state: Any) -> Array:
+        return self._agent.spec.observations.flatten(self._env.observe(state), jnp)
+
+    def _step_one(self, state: Any, choice: Array, elapsed: Array, key: Array) -> tuple[Any, Step]:
+        action = ActionDecoder(self._agent.spec.actions)(choice, jnp)
+        state, (reward, terminated, success) = self._env.step(state, action, key)
+        limit = self._env.time_limit
+        return state, Step(
+            observation=self._observe(state),
+            reward=jnp.asarray(reward, jnp.float32),
+            terminated=jnp.asarray(terminated, bool),
+            truncated=elapsed >= limit if limit else jnp.asarray(False),
+            judged=jnp.asarray(success is not None),
+            success=jnp.asarray(False if success is None else success, bool),
+        )

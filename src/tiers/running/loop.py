@@ -1,0 +1,114 @@
+"""The agent's side of training, which both drivers share: decide, digest, learn."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers.agents.base import Agent, Means
+from tiers.envs.protocol import Step
+from tiers.keys import as_key, draw_key_data
+
+_EPISODE_METRICS = ("return", "length", "success")
+
+
+class State(NamedTuple):
+    learners: Any
+    memory: Any
+    carry: Any  # with a leading axis of environments
+    episodes: Array  # for each open episode: return, length, successful steps, judged steps
+    steps: Array
+    key: Array
+    tally: Array  # totals and counts of every metric since the last report
+    faults: Array  # the first step whose observation, and whose reward, was not finite; or 0
+
+
+Advance = Callable[[State, int], State]
+
+
+def initial_state(agent: Agent, generator: np.random.Generator) -> State:
+    learners, memory = agent.init(generator)
+    arrays = (
+        learners,
+        memory,
+        jax.tree.map(lambda leaf: np.stack([leaf] * agent.envs), agent.start()),
+        np.zeros((agent.envs, 4), np.float32),
+        np.zeros((), np.int32),
+        draw_key_data(generator),
+        empty_tally(agent),
+        np.zeros(2, np.int32),
+    )
+    return State._make(arrays)
+
+
+def decide(agent: Agent, state: State, observations: Array) -> tuple[State, Array]:
+    """Each environment's next action."""
+    keys = jax.random.split(jax.random.fold_in(as_key(state.key), 2 * state.steps), agent.envs)
+    act = jax.vmap(agent.act, in_axes=(None, 0, 0, 0))
+    carry, actions = act(
+        agent.acting(state.learners, training=True), state.carry, observations, keys
+    )
+    return state._replace(carry=carry), actions
+
+
+def digest(agent: Agent, state: State, step: Step) -> State:
+    """Records what those actions led to, and restarts the carry of each episode that ended."""
+    carry, records = jax.vmap(agent.observe)(state.carry, step)
+    ended = step.terminated | step.truncated
+    gains = [step.reward, jnp.ones_like(step.reward), step.success, step.judged]
+    episodes = state.episodes + jnp.stack(gains, axis=1, dtype=jnp.float32)
+    total, length, successes, judged = jnp.where(ended[:, None], episodes, 0).T
+    totals = jnp.stack([total, length, successes > 0], dtype=jnp.float32).sum(1)
+    counts = jnp.stack([ended, ended, judged > 0], dtype=jnp.float32).sum(1)
+    tally = _add(state.tally, 0, Means(totals, counts))
+    steps = state.steps + agent.envs
+    finite = jnp.stack([jnp.isfinite(step.observation).all(), jnp.isfinite(step.reward).all()])
+    return state._replace(
+        memory=agent.store(state.memory, records),
+        carry=select(ended, jax.tree.map(lambda leaf: leaf[None], agent.start()), carry),
+        episodes=jnp.where(ended[:, None], 0, episodes),
+        steps=steps,
+        tally=_add(tally, len(_EPISODE_METRICS), agent.measure(records)),
+        faults=jnp.where(finite | (state.faults > 0), state.faults, steps),
+    )
+
+
+def learn(agent: Agent, state: State) -> State:
+    key = jax.random.fold_in(as_key(state.key), 2 * state.steps + 1)
+    learners, means = agent.learn(state.learners, state.memory, state.steps, key)
+    offset = len(_EPISODE_METRICS) + len(agent.record_metrics)
+    return state._replace(learners=learners, tally=_add(state.tally, offset, means))
+
+
+def select(flags: Array, chosen: Any, other: Any) -> Any:
+    """From two trees with a leading axis of environments, `chosen` where `flags` is set."""
+
+    def pick(first: Array, second: Array) -> Array:
+        return jnp.where(flags.reshape(-1, *[1] * (second.ndim - 1)), first, second)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+def metric_names(agent: Agent) -> tuple[str, ...]:
+    return _EPISODE_METRICS + agent.record_metrics + agent.learning_metrics
+
+
+def empty_tally(agent: Agent) -> Any:
+    return np.zeros((2, len(metric_names(agent))), np.float32)
+
+
+def read_tally(agent: Agent, tally: np.ndarray) -> dict[str, float | None]:
+    totals, counts = tally.tolist()
+    means = {
+        name: total / count if count else None
+        for name, total, count in zip(metric_names(agent), totals, counts, strict=True)
+    }
+    return {"episodes": int(counts[0]), **means}
+
+
+def _add(tally: Array, offset: int, means: Means) -> Array:
+    after = tally.shape[1] - offset - len(means.totals)
+    return tally + jnp.pad(jnp.stack(means), ((0, 0), (offset, after)))

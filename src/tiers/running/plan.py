@@ -1,0 +1,74 @@
+"""Turning the arguments of `train` into a checked plan, before anything is compiled or written."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tiers import presets
+from tiers.agents.base import Agent
+from tiers.agents.options import options_of
+from tiers.checks import whole_number
+from tiers.envs.task import EnvLike, Task, describe
+from tiers.errors import OptionError, TaskError, suggest
+from tiers.running.run import LARGEST_SEED
+
+BACKENDS = ("auto", "compiled", "gymnasium")
+
+
+@dataclass(frozen=True)
+class Plan:
+    agent: Agent  # fitted to the task
+    task: Task
+    steps: int  # a whole number of rollouts
+    seeds: range
+    backend: str  # never "auto"
+
+    def record(self) -> dict[str, Any]:
+        """What run.json holds."""
+        fields = asdict(self.agent)
+        return {
+            "agent": self.agent.name,
+            "env": self.task.id,
+            "backend": self.backend,
+            "steps": self.steps,
+            "seeds": list(self.seeds),
+            "options": {item.name: fields[item.name] for item in options_of(self.agent)},
+            "spec": fields["spec"],
+        }
+
+
+def make_plan(
+    agent: Agent, env: EnvLike, steps: int | None, seeds: int, seed: int, backend: str
+) -> Plan:
+    if not isinstance(agent, Agent):
+        raise OptionError(f"agent must be an agent such as tiers.HAC(), not {agent!r}.")
+    if backend not in BACKENDS:
+        raise OptionError(
+            f"backend must be auto, compiled or gymnasium, not {backend!r}."
+            + suggest(str(backend), BACKENDS)
+        )
+    if steps is not None:
+        steps = whole_number("steps", steps, 1, 10**9)
+    seeds = whole_number("seeds", seeds, 1, 10_000)
+    seed = whole_number("seed", seed, 0, LARGEST_SEED)
+
+    task = describe(env)
+    chosen = {item.name: getattr(agent, item.name) for item in options_of(agent)}
+    preset, preset_steps = presets.look_up(agent.name, task.preset_id, chosen)
+    agent = type(agent)(**preset | agent.given).fitted(task)
+
+    if task.is_instance and seeds * agent.envs > 1:
+        raise TaskError(
+            "An environment instance serves one seed and one environment. For more, pass a "
+            "function that makes one, such as lambda: gymnasium.make(...)."
+        )
+    if backend == "compiled" and task.compiled is None:
+        raise TaskError(
+            f"{task.name} has no compiled form as it was given. Use backend gymnasium, or an id "
+            "that `tiers list` shows as compiled."
+        )
+    if backend == "auto":
+        backend = "gymnasium" if task.compiled is None else "compiled"
+    rollout = agent.envs * agent.rollout
+    rollouts = math.ceil((steps or preset_steps or agent.default_steps) / rollout)
+    return Plan(agent, task, rollouts * rollout, range(seed, seed + seeds), backend)

@@ -1,0 +1,50 @@
+"""Running seeds side by side. JAX releases the GIL while it computes, so threads are enough."""
+
+import os
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from queue import SimpleQueue
+from threading import Event
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def interleave(jobs: Sequence[Generator[Item, None, None]]) -> Generator[Item, None, None]:
+    """Runs a job on each core, and yields their items on the caller's thread as they come.
+
+    An error in a job, or closing this generator, stops each job at its next item.
+    """
+    workers = min(len(jobs), usable_cores())
+    if workers == 1:
+        # Some environments work on the main thread only.
+        for job in jobs:
+            yield from job
+        return
+
+    inbox: SimpleQueue[Item | Future[None]] = SimpleQueue()
+    stopping = Event()
+
+    def drain(job: Generator[Item, None, None]) -> None:
+        with closing(job):
+            for item in job:
+                inbox.put(item)
+                if stopping.is_set():
+                    return
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for job in jobs:
+            pool.submit(drain, job).add_done_callback(inbox.put)
+        for _ in jobs:
+            while not isinstance(item := inbox.get(), Future):
+                yield item
+            item.result()
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)

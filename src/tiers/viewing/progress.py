@@ -1,0 +1,73 @@
+"""Showing progress: a bar on a terminal, plain lines anywhere else."""
+
+import time
+from datetime import timedelta
+from statistics import fmean
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from tiers.running.training import Progress
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class ProgressBar:
+    """A callback for `train`, to be used in a `with` statement. It writes to standard error."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._bar = Bar(
+            BarColumn(bar_width=16),
+            TextColumn("{task.description}"),
+            console=self._console,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("")
+        self._latest: dict[str, dict[int, float]] = {}
+        self._first: tuple[float, float] | None = None
+        self._printed_at, self._printed_tenths = time.monotonic(), 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def __call__(self, progress: Progress) -> None:
+        now = time.monotonic()
+        for name, value in progress.metrics.items():
+            if value is not None:
+                self._latest.setdefault(name, {})[progress.seed] = value
+        # Timed from the first report, so that compiling does not count towards the pace.
+        self._first = self._first or (now, progress.done)
+        began, done_then = self._first
+        left = "-:--:--"
+        if progress.done > done_then:
+            pace = (now - began) / (progress.done - done_then)
+            left = str(timedelta(seconds=round(pace * (1 - progress.done))))
+        line = f"{progress.done:4.0%}  {left} left  {self._figures()}"
+
+        tenths = int(progress.done * 10)
+        if self._console.is_terminal:
+            self._bar.update(self._task, description=line, completed=progress.done, total=1)
+            self._bar.start()
+        elif tenths > self._printed_tenths or now - self._printed_at > _SECONDS_BETWEEN_LINES:
+            self._console.out(line)
+            self._printed_at, self._printed_tenths = now, tenths
+
+    def _figures(self) -> str:
+        """Each figure is the mean over seeds of its latest value."""
+        means = {name: fmean(by_seed.values()) for name, by_seed in self._latest.items()}
+        figures = []
+        if "success" in means:
+            figures.append(f"success {means['success']:4.0%}")
+        elif "return" in means:
+            figures.append(f"return {means['return']:.1f}")
+        if reached := [f"{means[name]:.0%}" for name in sorted(means) if "reached_" in name]:
+            figures.append("reached by level " + " ".join(reached))
+        return "  ".join(figures)
