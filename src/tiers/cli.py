@@ -139,17 +139,14 @@ def _train(arguments: argparse.Namespace) -> None:
     names = [item.name for item in options_of(kind) if item.name in arguments]
     agent = kind(**{name: getattr(arguments, name) for name in names})
     out = Path(arguments.out) if arguments.out else _fresh_folder(arguments.agent, arguments.env)
-    with tiers.ProgressBar() as bar:
-        tiers.train(
-            agent,
-            arguments.env,
-            steps=arguments.steps,
-            seeds=arguments.seeds,
-            seed=arguments.seed,
-            out=out,
-            backend=arguments.backend,
-            callback=bar,
-        )
+    settings = {name: getattr(arguments, name) for name in ("steps", "seeds", "seed", "backend")}
+    try:
+        with tiers.ProgressBar() as bar:
+            tiers.train(agent, arguments.env, out=out, callback=bar, **settings)
+    except (KeyboardInterrupt, tiers.TrainingError):
+        if out.exists():
+            print(f"Saved {out} as far as it got")
+        raise
     named = ["--env", arguments.env] if ":" in arguments.env else []
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
 
@@ -175,7 +172,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         print(line(row["seed"], *figures))
 
 
-def _list(_: argparse.Namespace) -> None:
+def _list(arguments: argparse.Namespace) -> None:
     print("Agents")
     for name, (_, about) in AGENTS.items():
         print(f"  {name:5} {about}")

@@ -125,7 +125,7 @@ class ActorCritic(Agent):
         owed = learners.owed + ready * earned
         counts = owed.astype(jnp.int32)
 
-        def train_level(level: Array, work: tuple[LearnerState, Array]) -> tuple[Array, Any]:
+        def train_level(level: Any, work: tuple[LearnerState, Array]) -> tuple[Any, Any]:
             def update(index: Array, loop: tuple[LearnerState, Array]) -> tuple[Any, Array]:
                 state, totals = loop
                 keys = jax.random.split(jax.random.fold_in(key, index * len(earned) + level))
@@ -138,7 +138,7 @@ class ActorCritic(Agent):
             return level + 1, jax.lax.fori_loop(np.int32(0), count, update, start)
 
         # A loop, so that the program is no larger with six levels than with one.
-        _, (levels, totals) = jax.lax.scan(train_level, np.int32(0), (learners.levels, counts))
+        levels, totals = jax.lax.scan(train_level, np.int32(0), (learners.levels, counts))[1]
         means = Means(totals.T.ravel(), jnp.tile(counts, 2).astype(jnp.float32))
         return Learners(levels, owed - counts, normaliser), means
 

@@ -47,7 +47,7 @@ class GoalLevels:
     def used_actions(self, level: Array) -> Array:
         """1 for each of the level's actions that is not padding."""
         size = jnp.where(level == 0, self._actions, self.sizes[0])
-        return (np.arange(self.width) < size).astype(jnp.float32)
+        return (size > np.arange(self.width)).astype(jnp.float32)
 
     def end_goal(self, observation: Array) -> Array:
         values = observation[self._desired] if self._target is None else self._target

@@ -19,7 +19,7 @@ from tiers.agents.base import Means
 from tiers.agents.goal_levels import GoalLevels
 from tiers.agents.goal_space import GoalSpace
 from tiers.agents.options import inherited, option
-from tiers.envs.goal_fitting import fit_end_goal, fit_goal
+from tiers.envs.goal_fitting import fit_end_goal, fit_subgoal
 from tiers.envs.goals import Goal
 from tiers.envs.protocol import Step
 from tiers.envs.task import Task
@@ -111,7 +111,7 @@ class HAC(ActorCritic):
 
     def fitted(self, task: Task) -> Self:
         goal = fit_end_goal(self.goal, task)
-        subgoal = fit_goal(replace(self.subgoal or goal, target=None), task)
+        subgoal = fit_subgoal(self.subgoal or goal, task)
         # One attempt of the top level can last about a quarter of an episode.
         natural = math.ceil(((task.time_limit or 1000) / 4) ** (1 / self.levels))
         horizon = self.horizon or min(max(natural, 3), 100)
@@ -148,7 +148,7 @@ class HAC(ActorCritic):
     def act(
         self, acting: Acting, carry: Carry, observation: Array, key: Any
     ) -> tuple[Carry, Array]:
-        def decide(above: tuple[Array, Any], level: Any) -> tuple[tuple[Array, Array], Carry]:
+        def decide(above: tuple[Array, Any], level: Any) -> tuple[tuple[Array, Any], Carry]:
             goal, under_test = above
             actor, space, own, dice = level
             action = self.propose(acting.normaliser, actor, space, observation, goal)
@@ -176,9 +176,9 @@ class HAC(ActorCritic):
         return self.learner.act(actor, inputs)[0]
 
     def roll(self, acting: Acting, key: Array) -> Dice:
-        is_lowest = np.arange(self.levels)[:, None] == 0
-        noise = np.where(is_lowest, self.noise, self.subgoal_noise).astype(np.float32)
-        share = np.where(is_lowest, self.random_actions, self.random_subgoals).astype(np.float32)
+        level = np.arange(self.levels)[:, None]
+        noise = _by_level(level, self.noise, self.subgoal_noise)
+        share = _by_level(level, self.random_actions, self.random_subgoals)
         keys = jax.random.split(key)
         bits = jax.random.bits(keys[1], (self.levels,), jnp.uint32)
         tests = _chance(bits, self.test_rate * self.subgoal_testing)
@@ -193,11 +193,11 @@ class HAC(ActorCritic):
 
         # An attempt stops when its goal or a higher one is reached, or when the task ends or moves.
         at_or_above = level[None] >= level[:, None]
-        stopped = (at_or_above & reached[None]).any(1)
+        stopped = (reached[None] & at_or_above).any(1)
         stopped |= step.terminated | step.truncated | ~goal_stays
         # It also closes on its last try, once the attempts of all the levels below have closed.
-        due = stopped | (carry.tries + 1 >= self.horizon)
-        closes = (~at_or_above.T | due[None]).all(1)
+        due = stopped | (carry.tries + 1 == self.horizon)
+        closes = (due[None] | ~at_or_above.T).all(1)
 
         valid = _from_below(closes, True)
         rows = Record(
@@ -258,13 +258,13 @@ class HAC(ActorCritic):
         # Merely ending the bootstrap at a failure would make crashing the cheapest way out.
         worst = penalised | (rows.failed & ~rows.reached)
         reward = jnp.where(worst, self._lowest_value(level), rows.reached - np.float32(1))
-        discounts = np.array([self.discount, self.subgoal_discount], np.float32)
-        return rows, reward, jnp.where(level == 0, *discounts) * ~(worst | rows.reached)
+        discount = _by_level(level, self.discount, self.subgoal_discount)
+        return rows, reward, discount * ~(worst | rows.reached)
 
     def _lowest_value(self, level: Array) -> Array:
         """Level 0 is never tested, so it can look further ahead than its own tries."""
         bottom = self.horizon if self.squash_values else 1 / (1 - self.discount)
-        return jnp.where(level == 0, *-np.array([bottom, self.horizon], np.float32))
+        return -_by_level(level, bottom, self.horizon)
 
     @property
     def record_metrics(self) -> tuple[str, ...]:
@@ -277,6 +277,10 @@ class HAC(ActorCritic):
     def subgoals(self, carry: Carry) -> tuple[np.ndarray, ...]:
         goals = np.array(carry.goal)
         return tuple(goal[:size] for goal, size in zip(goals, self.geometry.sizes, strict=True))
+
+
+def _by_level(level: Array | np.ndarray, lowest: Any, upper: Any) -> Array:
+    return jnp.where(level == 0, np.float32(lowest), np.float32(upper))
 
 
 def _from_below(flags: Array, lowest: bool) -> Array:

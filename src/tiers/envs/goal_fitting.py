@@ -1,6 +1,6 @@
 """Completing a user's `Goal` from the task, and checking that the two fit."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -14,14 +14,14 @@ _TOLERANCES_IN_RANGE = 40
 
 def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
     """The task's goal space, with a `target` unless the observation has a `desired_goal`."""
-    goal = goal or task.goal_space or Goal()
+    goal = _over_the_tasks_own(goal or Goal(), task)
     desired = task.spec.observations.positions("desired_goal")
     if goal.target is None and not len(desired):
         raise TaskError(
             f"{task.name} has no goal to pursue. Name one, as in goal=tiers.Goal(entries=[0], "
             """target=[1.0]) or --goal '{"entries": [0], "target": [1.0]}', or train td3."""
         )
-    goal = fit_goal(goal, task)
+    goal = _fit(goal, task)
     achieved = task.spec.observations.positions("achieved_goal")
     if goal.target is None and (goal.key != "achieved_goal" or len(achieved) != len(desired)):
         raise TaskError(
@@ -31,7 +31,18 @@ def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
     return goal
 
 
-def fit_goal(goal: Goal, task: Task) -> Goal:
+def fit_subgoal(goal: Goal, task: Task) -> Goal:
+    return _fit(replace(_over_the_tasks_own(goal, task), target=None), task)
+
+
+def _over_the_tasks_own(goal: Goal, task: Task) -> Goal:
+    if task.goal_space is None or goal.entries is not None or goal.key is not None:
+        return goal
+    given = {name: value for name, value in asdict(goal).items() if value is not None}
+    return replace(task.goal_space, **given)
+
+
+def _fit(goal: Goal, task: Task) -> Goal:
     """The same goal space with every field explicit."""
     observations = task.spec.observations
     if goal.key is None and len(observations.positions("achieved_goal")):
@@ -42,9 +53,10 @@ def fit_goal(goal: Goal, task: Task) -> Goal:
         raise TaskError(
             f"A goal's entries must be different numbers from 0 to {size - 1}, not {entries}."
         )
-    if not set(goal.angles) <= set(entries):
-        raise TaskError(f"A goal's angles {goal.angles} must be among its entries {entries}.")
-    goal = replace(goal, entries=entries)
+    angles = goal.angles or ()
+    if not set(angles) <= set(entries):
+        raise TaskError(f"A goal's angles {angles} must be among its entries {entries}.")
+    goal = replace(goal, entries=entries, angles=angles)
 
     def spread(name: str, default: np.ndarray) -> np.ndarray:
         given = getattr(goal, name)
@@ -53,7 +65,7 @@ def fit_goal(goal: Goal, task: Task) -> Goal:
         return np.broadcast_to(default if given is None else given, len(entries))
 
     low, high = task.bounds[:, positions(goal, observations)]
-    is_angle = np.isin(entries, goal.angles)
+    is_angle = np.isin(entries, angles)
     low = spread("low", np.where(is_angle, -np.pi, low))
     high = spread("high", np.where(is_angle, np.pi, high))
     if not np.isfinite([low, high]).all():

@@ -15,7 +15,8 @@ from tiers.errors import OptionError
 class Goal:
     """Which part of the observation a level steers, and when it has arrived.
 
-    One number in `low`, `high`, `tolerance` or `target` stands for every entry.
+    One number in `low`, `high`, `tolerance` or `target` stands for every entry. A goal that names
+    neither `entries` nor `key` takes what it leaves out from the environment's own `goal_space`.
 
     Attributes:
         entries: Positions in the flattened observation, or in its part `key`. By default, all.
@@ -31,7 +32,7 @@ class Goal:
     low: Sequence[float] | float | None = None
     high: Sequence[float] | float | None = None
     tolerance: Sequence[float] | float | None = None
-    angles: Sequence[int] = ()
+    angles: Sequence[int] | None = None
     target: Sequence[float] | float | None = None
 
     def __post_init__(self) -> None:

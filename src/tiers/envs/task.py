@@ -1,5 +1,6 @@
 """One view of whatever the user passed as an environment."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -34,7 +35,11 @@ class Task:
     goal_space: Goal | None  # the environment's own
     compiled: JaxEnv | None
     open: Opener  # lends a Gymnasium environment, and closes it if it made it
-    is_instance: bool
+
+    def has_one_instance(self) -> bool:
+        """True of an instance, and of a function that returns the same one every time."""
+        with self.open() as first, self.open() as second:
+            return first.unwrapped is second.unwrapped
 
 
 def describe(source: EnvLike) -> Task:
@@ -57,7 +62,6 @@ def describe(source: EnvLike) -> Task:
             goal_space=goal_space if intact and isinstance(goal_space, Goal) else None,
             compiled=compiled,
             open=opener,
-            is_instance=isinstance(source, gymnasium.Env),
         )
 
 
@@ -102,6 +106,8 @@ def _make(env_id: str) -> gymnasium.Env:
     if env_id.count(":") > 1 or env_id.startswith((":", ".")):
         raise TaskError(f"{env_id!r} is not an environment id. Write Id or module:Id.")
     try:
+        if re.fullmatch(r"[^:]*-v\d+", env_id):
+            gymnasium.spec(env_id)  # Refuses an outdated version without `make`'s warning first.
         return gymnasium.make(env_id)
     except (gymnasium.error.Error, ImportError) as error:
         name = env_id.rpartition(":")[2]

@@ -37,7 +37,7 @@ def play(policy: Policy, env: gymnasium.Env, seed: int, time_limit: int) -> Epis
 
 def summarise(episodes: list[Episode]) -> dict[str, float | None]:
     totals, verdicts, lengths = zip(*episodes, strict=True)
-    # Some tasks speak up only when they succeed, so silence counts as failure once any has spoken.
+    # As in training, silence counts as failure once the task has given any verdict.
     judged = any(verdict is not None for verdict in verdicts)
     success = fmean(map(bool, verdicts)) if judged else None
     return {"return": fmean(totals), "success": success, "length": fmean(lengths)}

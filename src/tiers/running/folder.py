@@ -4,7 +4,7 @@ import csv
 import json
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -39,11 +39,20 @@ class RunFolder:
         versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
         text = json.dumps({"format": FORMAT, **record, "versions": versions}, indent=2)
         with self._blame("write", self.path):
+            self._made_folder = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
             # Exclusive creation decides between two processes that both found the folder unused.
             with self._record.open("x", encoding="utf-8") as file:
                 file.write(text + "\n")
         self.append_metrics(columns)
+
+    def discard(self) -> None:
+        """Undoes `create`, so that a run which never began does not block its next try."""
+        with suppress(OSError):
+            self._metrics.unlink()
+            self._record.unlink()
+            if self._made_folder:
+                self.path.rmdir()
 
     def append_metrics(self, values: list[Any]) -> None:
         with self._blame("write", self._metrics), self._metrics.open("a", newline="") as file:

@@ -19,7 +19,8 @@ class State(NamedTuple):
     learners: Any
     memory: Any
     carry: Any  # with a leading axis of environments
-    episodes: Array  # for each open episode: return, length, successful steps, judged steps
+    episodes: Array  # each open episode's return, length and successful steps
+    judged: Array  # whether the task has ever given a verdict
     steps: Array
     key: Array
     tally: Array  # totals and counts of every metric since the last report
@@ -35,7 +36,8 @@ def initial_state(agent: Agent, generator: np.random.Generator) -> State:
         learners,
         memory,
         jax.tree.map(lambda leaf: np.stack([leaf] * agent.envs), agent.start()),
-        np.zeros((agent.envs, 4), np.float32),
+        np.zeros((agent.envs, 3), np.float32),
+        np.zeros((), bool),
         np.zeros((), np.int32),
         draw_key_data(generator),
         empty_tally(agent),
@@ -58,11 +60,13 @@ def digest(agent: Agent, state: State, step: Step) -> State:
     """Records what those actions led to, and restarts the carry of each episode that ended."""
     carry, records = jax.vmap(agent.observe)(state.carry, step)
     ended = step.terminated | step.truncated
-    gains = [step.reward, jnp.ones_like(step.reward), step.success, step.judged]
+    gains = [step.reward, jnp.ones_like(step.reward), step.success]
     episodes = state.episodes + jnp.stack(gains, axis=1, dtype=jnp.float32)
-    total, length, successes, judged = jnp.where(ended[:, None], episodes, 0).T
+    # Some tasks speak up only when they succeed, so silence counts as failure once one has spoken.
+    judged = state.judged | step.judged.any()
+    total, length, successes = jnp.where(ended[:, None], episodes, 0).T
     totals = jnp.stack([total, length, successes > 0], dtype=jnp.float32).sum(1)
-    counts = jnp.stack([ended, ended, judged > 0], dtype=jnp.float32).sum(1)
+    counts = jnp.stack([ended, ended, ended & judged], dtype=jnp.float32).sum(1)
     tally = _add(state.tally, 0, Means(totals, counts))
     steps = state.steps + agent.envs
     finite = jnp.stack([jnp.isfinite(step.observation).all(), jnp.isfinite(step.reward).all()])
@@ -70,6 +74,7 @@ def digest(agent: Agent, state: State, step: Step) -> State:
         memory=agent.store(state.memory, records),
         carry=select(ended, jax.tree.map(lambda leaf: leaf[None], agent.start()), carry),
         episodes=jnp.where(ended[:, None], 0, episodes),
+        judged=judged,
         steps=steps,
         tally=_add(tally, len(_EPISODE_METRICS), agent.measure(records)),
         faults=jnp.where(finite | (state.faults > 0), state.faults, steps),

@@ -1,8 +1,12 @@
 """Turning the arguments of `train` into a checked plan, before anything is compiled or written."""
 
 import math
+import os
 from dataclasses import asdict, dataclass
 from typing import Any
+
+import jax
+import numpy as np
 
 from tiers import presets
 from tiers.agents.base import Agent
@@ -11,6 +15,7 @@ from tiers.checks import whole_number
 from tiers.envs.task import EnvLike, Task, describe
 from tiers.errors import OptionError, TaskError, suggest
 from tiers.running.run import LARGEST_SEED
+from tiers.running.threads import usable_cores
 
 BACKENDS = ("auto", "compiled", "gymnasium")
 
@@ -57,10 +62,10 @@ def make_plan(
     preset, preset_steps = presets.look_up(agent.name, task.preset_id, chosen)
     agent = type(agent)(**preset | agent.given).fitted(task)
 
-    if task.is_instance and seeds * agent.envs > 1:
+    if seeds * agent.envs > 1 and task.id is None and task.has_one_instance():
         raise TaskError(
             "An environment instance serves one seed and one environment. For more, pass a "
-            "function that makes one, such as lambda: gymnasium.make(...)."
+            "function that makes a new one, such as lambda: gymnasium.make(...)."
         )
     if backend == "compiled" and task.compiled is None:
         raise TaskError(
@@ -69,6 +74,22 @@ def make_plan(
         )
     if backend == "auto":
         backend = "gymnasium" if task.compiled is None else "compiled"
+    _check_memory(agent, min(seeds, usable_cores()))
     rollout = agent.envs * agent.rollout
     rollouts = math.ceil((steps or preset_steps or agent.default_steps) / rollout)
     return Plan(agent, task, rollouts * rollout, range(seed, seed + seeds), backend)
+
+
+def _check_memory(agent: Agent, seeds_at_once: int) -> None:
+    mend = "Lower replay, or make the observation smaller."
+    try:
+        # Zeros take no memory until they are written.
+        arrays = jax.tree.leaves(agent.init(np.random.default_rng(0)))
+    except MemoryError as error:
+        raise OptionError(f"This run does not fit in memory ({error}). {mend}") from None
+    needed = seeds_at_once * sum(array.nbytes for array in arrays)
+    # Windows has no sysconf, but it has refused above what it cannot back.
+    if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise OptionError(
+            f"This run does not fit in memory: it needs {needed / 1e9:.0f} GB. {mend}"
+        )

@@ -100,6 +100,8 @@ def train(
         finally:
             # Also after Ctrl-C or an error, so that what was learned so far is kept.
             save()
+            if folder and not latest:
+                folder.discard()
     finished = tuple(latest[seed] for seed in plan.seeds)
     return Run(plan.agent, env, folder.path if folder else None, metrics, finished)
 

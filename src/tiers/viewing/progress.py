@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class ProgressBar:
-    """A callback for `train`, to be used in a `with` statement. It writes to standard error."""
+    """A callback for `train` that writes to standard error. The bar needs a `with` statement."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
@@ -24,19 +24,22 @@ class ProgressBar:
             TextColumn("{task.description}"),
             console=self._console,
             refresh_per_second=4,
+            redirect_stdout=False,
             disable=not self._console.is_terminal,
         )
-        self._task = self._bar.add_task("")
+        self._task = self._bar.add_task("starting", total=None)
         self._latest: dict[str, dict[int, float]] = {}
         self._first: tuple[float, float] | None = None
         self._printed_at, self._printed_tenths = time.monotonic(), 0
 
     def __enter__(self) -> Self:
+        self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
+        # A bar that never moved is wiped, so that an error stands alone.
+        self._bar.live.transient = self._first is None
+        self._bar.live.stop()
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
@@ -53,9 +56,8 @@ class ProgressBar:
         line = f"{progress.done:4.0%}  {left} left  {self._figures()}"
 
         tenths = int(progress.done * 10)
-        if self._console.is_terminal:
+        if self._bar.live.is_started:
             self._bar.update(self._task, description=line, completed=progress.done, total=1)
-            self._bar.start()
         elif tenths > self._printed_tenths or now - self._printed_at > _SECONDS_BETWEEN_LINES:
             self._console.out(line)
             self._printed_at, self._printed_tenths = now, tenths

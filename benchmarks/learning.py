@@ -1,0 +1,134 @@
+"""How reliably and how soon HAC learns, on seeds that no setting was tuned on.
+
+`learning.py levels` compares one, two and three levels. `learning.py departures` puts each of our
+departures from the paper back, one at a time. Each prints a table and writes every seed to
+results/. Rows already there are kept, so delete the file to measure again.
+"""
+
+import argparse
+import csv
+import math
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import tiers
+from tiers.running.evaluation import play
+from tiers.running.threads import usable_cores
+
+CAR, PENDULUM = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0"
+BUDGETS = {CAR: 30_000, PENDULUM: 50_000}
+SEEDS = range(100, 120)
+EPISODES = 100
+COLUMNS = ["env", "setting", "seed", "steps", "success", "length", "steps_to_90"]
+
+DEPARTURES = {
+    "absolute subgoals": {"relative_subgoals": False},
+    "sigmoid values": {"squash_values": True},
+    "penalty as often as the hindsight action": {"penalty_share": 0.5},
+    "earlier goals, 3 in 4": {"earlier_goals": True, "hindsight_share": 0.75},
+    "no target networks": {"target_rate": 1},
+    "constant step size of 0.001": {
+        "actor_learning_rate": 1e-3,
+        "critic_learning_rate": 1e-3,
+        "decay_updates": 0,
+    },
+    "no averaging": {"averaging": 1},
+}
+PAPER = {name: value for change in DEPARTURES.values() for name, value in change.items()} | {
+    "horizon": 20,
+    "hidden": (64, 64, 64),
+    "batch": 1024,
+    "updates_per_step": 0.1,
+    "subgoal_updates_per_step": 0.1,
+    "subgoal_discount": 0.98,
+    "random_actions": 0.2,
+    "random_subgoals": 0.2,
+    "action_penalty": 0,
+}
+
+# Each row is an environment, a name, the agent's options and the steps (None: the preset's).
+STUDIES = {
+    "levels": [
+        *((env, f"levels {n}", {"levels": n}, BUDGETS[env]) for env in BUDGETS for n in (1, 2, 3)),
+        *((CAR, f"levels {n}, default steps", {"levels": n}, None) for n in (2, 3)),
+    ],
+    "departures": [
+        (PENDULUM, name, options, 20_000)
+        for name, options in {"defaults": {}, **DEPARTURES, "the paper's settings": PAPER}.items()
+    ],
+}
+
+
+def reaches_90(policy, env):
+    failures = 0
+    for seed in range(EPISODES):
+        failures += not play(policy, env, seed, env.spec.max_episode_steps).success
+        if failures > EPISODES // 10:
+            return False
+    return True
+
+
+def measure(job):
+    (name, setting, options, steps), seed = job
+    reports = []
+    run = tiers.train(tiers.HAC(**options), name, steps=steps, seed=seed, callback=reports.append)
+    [final] = run.evaluate(EPISODES)["seeds"]
+    env = gymnasium.make(name)
+    first = next((report.steps for report in reports if reaches_90(report.policy, env)), math.inf)
+    return [name, setting, seed, final["steps"], final["success"], final["length"], first]
+
+
+def with_interval(values, statistic, style):
+    """The statistic, and its 95% percentile bootstrap interval over seeds."""
+    draws = statistic(np.random.default_rng(0).choice(values, (10_000, len(values))), axis=1)
+    low, high = np.quantile(draws, [0.025, 0.975], method="nearest")
+    text = f"{statistic(values):{style}} ({low:{style}} to {high:{style}})"
+    return text.replace("inf", "never")
+
+
+def read(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=STUDIES)
+    study = parser.parse_args().study
+    path = Path(__file__).parent / "results" / f"{study}.csv"
+    if not path.exists():
+        path.write_text(",".join(COLUMNS) + "\n")
+
+    done = {(row["env"], row["setting"], int(row["seed"])) for row in read(path)}
+    jobs = [(row, seed) for row in STUDIES[study] for seed in SEEDS if (*row[:2], seed) not in done]
+    with (
+        ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,
+        path.open("a", newline="", buffering=1) as file,
+    ):
+        csv.writer(file, lineterminator="\n").writerows(pool.map(measure, jobs))
+
+    print(
+        "| Task | Setting | Steps | Seeds at 95% | Mean success | Steps to 90% | Episode length |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for env, setting, *_ in STUDIES[study]:
+        rows = [row for row in read(path) if (row["env"], row["setting"]) == (env, setting)]
+        success, length, first = (np.array([float(r[c]) for r in rows]) for c in COLUMNS[4:])
+        cells = [
+            env,
+            setting,
+            f"{int(rows[0]['steps']):,}",
+            f"{(success >= 0.95).sum()} of {len(rows)}",
+            with_interval(success, np.mean, ".1%"),
+            with_interval(first, np.median, ",.0f"),
+            with_interval(length, np.mean, ".0f"),
+        ]
+        print("|", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import tiers
+
+MAY_IMPORT = {
+    "learners": set(),
+    "memory": set(),
+    "envs": set(),
+    "agents": {"learners", "memory", "envs"},
+    "running": {"agents", "envs"},
+    "viewing": {"running"},
+}
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_go_one_way(layer):
+    source = "".join(
+        p.read_text("utf-8") for p in Path(tiers.__file__).parent.glob(f"{layer}/*.py")
+    )
+    imported = set(re.findall(r"(?:from|import) tiers\.(\w+)", source)) & set(MAY_IMPORT)
+    assert source and imported - {layer} <= MAY_IMPORT[layer]
+    if layer in ("running", "viewing"):
+        assert not re.search(r"tiers\.agents\.(hac|td3)", source)

@@ -1,0 +1,103 @@
+"""Mistakes are named before anything is compiled or written."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from probes import Counter, Line, Plane
+
+import tiers
+from tiers.cli import run_command
+
+CAR = "MountainCarContinuous-v0"
+SHARED = Counter()
+
+
+class Camera(Counter):
+    observation_space = Box(0, 255, (256, 256, 3), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled_or_written(monkeypatch, tmp_path):
+    monkeypatch.setattr("tiers.running.training._driver", lambda plan: pytest.fail("compiled"))
+    monkeypatch.chdir(tmp_path)
+    yield
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (f"train hax {CAR}", "Did you mean 'hac'?"),
+        (f"train hax {CAR} --levels 3", "Did you mean 'hac'?"),
+        (f"train --steps 5 tdd3 {CAR}", "Did you mean 'td3'?"),
+        ("train hac MountainCarContinous-v0", f"Did you mean '{CAR}'?"),
+        ("train hac PendulumGoal-v0", "Did you mean 'tiers/PendulumGoal-v0'?"),
+        ("train td3 Pendulum-v0", "Did you mean 'Pendulum-v1'?"),
+        ("train td3 no_such_module:Task-v0", "no_such_module"),
+        ("train td3 a:b:c", "module:Id"),
+        ("train hac CartPole-v1", "hierq and hdqn"),
+        ("train hac Pendulum-v1", "no goal"),
+        (f"train hac {CAR} --levels 0", "levels must be a whole number from 1 to 6, not 0"),
+        (f"train hac {CAR} --levels 7", "from 1 to 6"),
+        (f"train hac {CAR} --levels 2.5", "whole number"),
+        (f"train hac {CAR} --levels two", "--levels"),
+        (f"train hac {CAR} --level 3", "Did you mean '--levels'?"),
+        (f"train hac {CAR} --steps 0", "steps must be"),
+        (f"train hac {CAR} --steps -5", "steps must be"),
+        (f"train hac {CAR} --steps 1e12", "steps must be"),
+        (f"train hac {CAR} --steps nan", "steps must be"),
+        (f"train hac {CAR} --seeds 0", "seeds must be"),
+        (f"train hac {CAR} --seed -1", "seed must be"),
+        (f"train hac {CAR} --backend gym", "'gymnasium'"),
+        (f"train hac {CAR} --test-rate 1.5", "test_rate must be a number from 0 to 1"),
+        (f"train hac {CAR} --hidden 64 0", "hidden"),
+        (f"train hac {CAR} --replay 10", "one rollout"),
+        (f"train hac {CAR} --goal target=1", "JSON"),
+        (f'train hac {CAR} --goal {{"targt":1}}', "Did you mean 'target'?"),
+        ("train td3 probes/Counter-v0 --backend compiled", "no compiled form"),
+        ("train hac", "ENV"),
+        ("eval nowhere", "not a run"),
+        ("trian", "train"),
+    ],
+)
+def test_the_command_prints_one_line_and_fails(words, message, capsys):
+    assert run_command(words.split()) == 2
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert message in printed.err
+
+
+def with_goal(env, **fields):
+    return lambda: tiers.train(tiers.HAC(goal=tiers.Goal(**fields)), env, out="run")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: tiers.HAC(level=3), "Did you mean 'levels'"),
+        (lambda: tiers.HAC(3), "by name"),
+        (lambda: tiers.HAC(levels=True), "whole number"),
+        (lambda: tiers.HAC(subgoal_testing="no"), "True or False"),
+        (lambda: tiers.TD3(hidden=64), "widths"),
+        (lambda: tiers.train("hac", CAR), r"tiers\.HAC\(\)"),
+        (lambda: tiers.train(tiers.TD3(), 5), "Gymnasium id"),
+        (lambda: tiers.train(tiers.TD3(), lambda: None), "must return"),
+        (lambda: tiers.train(tiers.TD3(), Counter(), seeds=2), "function"),
+        (lambda: tiers.train(tiers.TD3(envs=2), Counter()), "function"),
+        (lambda: tiers.train(tiers.TD3(), Counter(action_space=Box(0, np.inf))), "finite bounds"),
+        (lambda: tiers.train(tiers.TD3(), lambda: SHARED, seeds=2), "a new one"),
+        (lambda: tiers.train(tiers.TD3(replay=10**7, hidden=[1]), Camera()), "fit in memory"),
+        (with_goal(Plane(bounded=False)), "unbounded"),
+        (with_goal(Plane(), key="observation"), "desired_goal"),
+        (with_goal(Plane(), key="observaton", target=1000), "Did you mean 'observation'"),
+        (with_goal(Line(), entries=[1], target=0), "from 0 to 0"),
+        (with_goal(Line(), angles=[1], target=0), "among its entries"),
+        (with_goal(Line(), target=[1, 2]), "has 2 of target"),
+        (with_goal(Line(), target=50), "outside"),
+        (with_goal(Line(), target=0, tolerance=0), "tolerance above 0"),
+        (with_goal(Line(), target=np.nan), "finite"),
+    ],
+)
+def test_python_raises_a_tiers_error(mistake, message):
+    with pytest.raises(tiers.TiersError, match=message):
+        mistake()

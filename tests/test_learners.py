@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from probes import Line, fit, key
+
+import tiers
+from tiers.learners.network import Network
+from tiers.learners.normaliser import Normaliser
+from tiers.learners.td3 import Transitions
+
+
+def test_network_reads_its_vector_as_documented():
+    first, first_bias, second, second_bias = [1, -1, 2, 3], [0, -10], [2, 5], [0.5]
+    weights = np.array(first + first_bias + second + second_bias, np.float32)
+    # The hidden layer is relu(1 + 4, -1 + 6 - 10) = (5, 0).
+    assert Network((2, 2, 1))(weights, np.array([[1, 2]], np.float32)).tolist() == [[10.5]]
+
+
+def test_normaliser_matches_the_moments_of_all_that_it_saw():
+    data = np.random.default_rng(0).normal([1000, 0], [2, 0.001], (500, 2)).astype(np.float32)
+    normaliser = Normaliser.empty(2)
+    for batch in np.split(data, 20):
+        normaliser = normaliser.update(batch)
+    np.testing.assert_allclose(normaliser(data), (data - data.mean(0)) / data.std(0), atol=0.01)
+
+
+def constant_critics(values, **changes):
+    """A learner whose critics output 0, and whose target critics output `values`."""
+    learner = replace(fit(tiers.TD3(hidden=(4,)), Line()).learner, **changes)
+    state = learner.init(np.random.default_rng(0))
+    state.critics.weights[:], state.critics.target[:] = 0, 0
+    state.critics.target[:, -1] = values
+    return learner, state
+
+
+def batch_with(reward, discount):
+    ones = np.ones((8, 1), np.float32)
+    return Transitions(ones, ones, reward * ones[:, 0], discount * ones[:, 0], ones)
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "reward", "target"),
+    [
+        ("free", (4, 2), 1, 2),
+        ("clipped", (4, 2), -0.25, -0.25),
+        ("clipped", (-0.5, -0.25), -0.25, -0.5),
+        ("clipped", (-3, -3), -0.25, -1),
+    ],
+)
+def test_the_target_bootstraps_from_the_lower_critic(kind, values, reward, target):
+    learner, state = constant_critics(values)
+    learner = replace(learner, values=kind)
+    _, (loss, _) = learner.update(state, batch_with(reward, 0.5), np.ones(1, np.float32), key(0))
+    assert loss == pytest.approx(target**2)
+
+
+def test_the_actor_waits_for_its_turn_and_targets_follow_at_their_rate():
+    learner, state = constant_critics((0, 0), action_penalty=1.0, target_rate=0.25)
+    update = jax.jit(learner.update)
+    first, _ = update(state, batch_with(1, 0), np.ones(1, np.float32), key(0))
+    second, _ = update(first, batch_with(1, 0), np.ones(1, np.float32), key(1))
+    assert (first.actor.weights != state.actor.weights).any()
+    assert (second.actor.weights == first.actor.weights).all()
+    # Adam's first step is its step size.
+    np.testing.assert_allclose(first.critics.weights[:, -1], 1e-3, rtol=1e-3)
+    np.testing.assert_allclose(first.critics.target[:, -1], 0.25e-3, rtol=1e-3)

@@ -1,0 +1,61 @@
+"""Whole runs that must learn, scored on Gymnasium environments."""
+
+import gymnasium
+import numpy as np
+import pytest
+from probes import Line, Plane
+
+import tiers
+
+
+def scores(run, figure, episodes=20):
+    return [seed[figure] for seed in run.evaluate(episodes)["seeds"]]
+
+
+@pytest.mark.parametrize("levels", [2, 3])
+def test_hac_solves_mountain_car(levels):
+    run = tiers.train(tiers.HAC(levels=levels), "MountainCarContinuous-v0", seeds=2)
+    assert min(scores(run, "success")) >= 0.9
+
+
+def test_hac_solves_mountain_car_through_the_gymnasium_driver():
+    run = tiers.train(tiers.HAC(), lambda: gymnasium.make("MountainCarContinuous-v0"))
+    assert min(scores(run, "success")) >= 0.9
+    assert run.metrics[-1]["success"] > 0.5
+
+
+def test_hac_swings_the_pendulum_up():
+    run = tiers.train(tiers.HAC(), "tiers/PendulumGoal-v0", steps=25_000)
+    assert min(scores(run, "success")) >= 0.9
+
+
+def test_hac_learns_a_goal_task_near_1000_on_general_defaults():
+    assert min(scores(tiers.train(tiers.HAC(), Plane, steps=12_000), "success")) >= 0.9
+
+
+def test_hac_avoids_a_pit_that_is_nearer_than_the_goal():
+    agent = tiers.HAC(goal=tiers.Goal(target=6, tolerance=0.5))
+    policy = tiers.train(agent, Line(pit=-1.5), steps=6000).policy()
+    path = [np.zeros(1, np.float32)]
+    for _ in range(15):
+        path.append(path[-1] + policy(path[-1]))
+    assert min(path) > -1.5
+    assert min(abs(np.array(path) - 6)) <= 0.5
+
+
+def test_the_papers_own_settings_learn():
+    paper = tiers.HAC(
+        goal=tiers.Goal(target=4, tolerance=0.5),
+        relative_subgoals=False,
+        earlier_goals=True,
+        squash_values=True,
+        target_rate=1,
+        decay_updates=0,
+        averaging=1,
+    )
+    assert tiers.train(paper, Line(), steps=8000).metrics[-1]["reached_1"] > 0.7
+
+
+def test_td3_balances_the_pendulum():
+    # Doing nothing scores about -1200, and the optimum on these starts is about -150.
+    assert min(scores(tiers.train(tiers.TD3(), "Pendulum-v1", steps=15_000), "return")) > -250
