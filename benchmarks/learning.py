@@ -54,7 +54,7 @@ PAPER = {name: value for change in DEPARTURES.values() for name, value in change
 STUDIES = {
     "levels": [
         *((env, f"levels {n}", {"levels": n}, BUDGETS[env]) for env in BUDGETS for n in (1, 2, 3)),
-        *((CAR, f"levels {n}, default steps", {"levels": n}, None) for n in (2, 3)),
+        (CAR, "levels 2, default steps", {}, None),
     ],
     "departures": [
         (PENDULUM, name, options, 20_000)

@@ -174,6 +174,12 @@ def test_a_nan_stops_training_with_its_step_and_keeps_the_last_good_weights(tmp_
     assert np.isfinite(run.policy()(np.zeros(1)))
 
 
+def test_a_loss_that_overflows_is_not_blamed_on_the_environment():
+    env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: 3e38)
+    with pytest.raises(tiers.TrainingError, match="a loss or a weight"):
+        tiers.train(tiers.TD3(**TINY), env, steps=200)
+
+
 def test_a_run_that_never_began_leaves_no_folder(tmp_path):
     with pytest.raises(tiers.TrainingError):
         tiers.train(tiers.TD3(**TINY), Counter(nan_at=1), steps=25, out=tmp_path / "run")

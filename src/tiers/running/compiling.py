@@ -17,6 +17,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
+_CACHE_SETTINGS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 _settings_lock = Lock()
 
 
@@ -31,19 +32,15 @@ def compile_for(function: Callable[..., Any], *arguments: Any, donate: int) -> C
 def _disk_cache() -> Iterator[None]:
     """Turns the cache on for our programs alone, and leaves JAX's settings as they were."""
     ours = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiers"
-    settings = {
-        "jax_compilation_cache_dir": jax.config.values["jax_compilation_cache_dir"] or str(ours),
-        "jax_persistent_cache_min_compile_time_secs": 0,
-    }
-    before = {name: jax.config.values[name] for name in settings}
-    _configure(settings)
+    folder, threshold = (getattr(jax.config, name) for name in _CACHE_SETTINGS)
+    _configure(folder or str(ours), 0)
     try:
         yield
     finally:
-        _configure(before)
+        _configure(folder, threshold)
 
 
-def _configure(settings: dict[str, Any]) -> None:
-    for name, value in settings.items():
+def _configure(*values: Any) -> None:
+    for name, value in zip(_CACHE_SETTINGS, values, strict=True):
         jax.config.update(name, value)
     reset_cache()

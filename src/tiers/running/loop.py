@@ -53,7 +53,9 @@ def decide(agent: Agent, state: State, observations: Array) -> tuple[State, Arra
     carry, actions = act(
         agent.acting(state.learners, training=True), state.carry, observations, keys
     )
-    return state._replace(carry=carry), actions
+    faults = _note_faults(state.faults, state.steps + agent.envs, observations, np.float32(0))
+    # Weights gone NaN are caught at the next report. Until then, the environment is spared them.
+    return state._replace(carry=carry, faults=faults), jnp.where(jnp.isnan(actions), 0, actions)
 
 
 def digest(agent: Agent, state: State, step: Step) -> State:
@@ -69,7 +71,6 @@ def digest(agent: Agent, state: State, step: Step) -> State:
     counts = jnp.stack([ended, ended, ended & judged], dtype=jnp.float32).sum(1)
     tally = _add(state.tally, 0, Means(totals, counts))
     steps = state.steps + agent.envs
-    finite = jnp.stack([jnp.isfinite(step.observation).all(), jnp.isfinite(step.reward).all()])
     return state._replace(
         memory=agent.store(state.memory, records),
         carry=select(ended, jax.tree.map(lambda leaf: leaf[None], agent.start()), carry),
@@ -77,7 +78,7 @@ def digest(agent: Agent, state: State, step: Step) -> State:
         judged=judged,
         steps=steps,
         tally=_add(tally, len(_EPISODE_METRICS), agent.measure(records)),
-        faults=jnp.where(finite | (state.faults > 0), state.faults, steps),
+        faults=_note_faults(state.faults, steps, step.observation, step.reward),
     )
 
 
@@ -112,6 +113,11 @@ def read_tally(agent: Agent, tally: np.ndarray) -> dict[str, float | None]:
         for name, total, count in zip(metric_names(agent), totals, counts, strict=True)
     }
     return {"episodes": int(counts[0]), **means}
+
+
+def _note_faults(faults: Array, step: Array, observations: Array, rewards: Any) -> Array:
+    finite = jnp.stack([jnp.isfinite(observations).all(), jnp.isfinite(rewards).all()])
+    return jnp.where(finite | (faults > 0), faults, step)
 
 
 def _add(tally: Array, offset: int, means: Means) -> Array:
