@@ -21,9 +21,7 @@ def test_the_two_drivers_agree_on_a_deterministic_environment(agent):
     _, compiled = drive(agent, Line(time_limit=17, pit=-3), 200)
     _, stepped = drive(agent, Line(time_limit=17, pit=-3), 200, "gymnasium")
     assert compiled.learners.levels.updates.min() > 20
-    # The Gymnasium driver has already chosen its next action, so only the carries may differ.
-    both = (jax.tree.leaves(state._replace(carry=None)) for state in (compiled, stepped))
-    for ours, theirs in zip(*both, strict=True):
+    for ours, theirs in zip(*map(jax.tree.leaves, (compiled, stepped)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
@@ -103,7 +101,8 @@ def test_actions_cover_uneven_bounds_and_never_exceed_them():
 def test_noise_differs_between_steps_environments_levels_and_dimensions():
     agent = fit(tiers.HAC(envs=2, test_rate=0, **SMALL), "tiers/PendulumGoal-v0")
     state = loop.initial_state(agent, np.random.default_rng(0))
-    decide = jax.jit(lambda state: loop.decide(agent, state, np.zeros((2, 7), np.float32))[0])
+    seen = np.zeros((2, 7), np.float32)
+    decide = jax.jit(lambda state: loop.decide(agent, loop.acting(agent, state), state, seen)[0])
     for trained in (0, 1):
         state.learners.levels.updates[:] = trained
         state.learners.levels.actor.weights[:] = 0

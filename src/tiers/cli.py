@@ -135,6 +135,7 @@ def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
 def _train(arguments: argparse.Namespace) -> None:
     from tiers.agents.options import options_of
 
+    _dispatch_inline()
     kind = agent_class(arguments.agent)
     names = [item.name for item in options_of(kind) if item.name in arguments]
     agent = kind(**{name: getattr(arguments, name) for name in names})
@@ -151,6 +152,13 @@ def _train(arguments: argparse.Namespace) -> None:
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
 
 
+def _dispatch_inline() -> None:
+    """We wait for every call at once, so handing it to another thread only adds time."""
+    import jax
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
 def _fresh_folder(agent: str, env: str) -> Path:
     # The random ending keeps apart commands that start in the same second.
     words = [agent, *re.findall(r"\w+", env), time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(2)]
@@ -158,6 +166,7 @@ def _fresh_folder(agent: str, env: str) -> Path:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
+    _dispatch_inline()
     run = tiers.load(arguments.folder)
     result = run.evaluate(arguments.episodes, arguments.seed, arguments.env)
     if arguments.json:

@@ -68,7 +68,7 @@ def _fit(goal: Goal, task: Task) -> Goal:
     is_angle = np.isin(entries, angles)
     low = spread("low", np.where(is_angle, -np.pi, low))
     high = spread("high", np.where(is_angle, np.pi, high))
-    if not np.isfinite([low, high]).all():
+    if not np.isfinite(high - low).all():
         raise TaskError(
             f"The goal space of {task.name} is unbounded. Bound it, as in goal=tiers.Goal(low=-5, "
             """high=5, tolerance=0.5) or --goal '{"low": -5, "high": 5, "tolerance": 0.5}'."""

@@ -70,11 +70,14 @@ class CompiledDriver:
             return loop.select(fresh, jax.vmap(env.reset)(reset_keys), states)
 
         states = jax.lax.cond(fresh.any(), reset, lambda states: states, world.states)
-        state, actions = loop.decide(agent, state, jax.vmap(self._observe)(states))
+        observations = jax.vmap(self._observe)(states)
+        state, actions = loop.decide(agent, loop.acting(agent, state), state, observations)
         elapsed = world.elapsed + 1
         states, step = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
         elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
-        return loop.digest(agent, state, step), World(states, elapsed, world.key)
+        state, records = loop.digest(agent, state, step)
+        state = state._replace(memory=agent.store(state.memory, records))
+        return state, World(states, elapsed, world.key)
 
     def _observe(self, state: Any) -> Array:
         return self._agent.spec.observations.flatten(self._env.observe(state), jnp)

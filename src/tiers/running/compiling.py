@@ -21,7 +21,9 @@ _CACHE_SETTINGS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile
 _settings_lock = Lock()
 
 
-def compile_for(function: Callable[..., Any], *arguments: Any, donate: int) -> Callable[..., Any]:
+def compile_for(
+    function: Callable[..., Any], *arguments: Any, donate: int | None = None
+) -> Callable[..., Any]:
     """`function`, compiled for arguments like these. It reuses the memory of argument `donate`."""
     lowered = jax.jit(function, donate_argnums=donate).lower(*arguments)
     with _settings_lock, _disk_cache():

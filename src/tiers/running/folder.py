@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from tiers.errors import RunError
+from tiers.errors import OptionError, RunError
 
 FORMAT = 1
 _LIBRARIES = ("tiers", "jax", "jaxlib", "optax", "gymnasium", "numpy", "safetensors")
@@ -72,7 +72,8 @@ class RunFolder:
         """Whatever goes wrong while the caller picks the record apart is blamed on the file."""
         if not self._record.is_file():
             raise RunError(f"{self.path} is not a run: it has no run.json.")
-        with self._blame("read", self._record, LookupError, TypeError, ValueError):
+        damage = AttributeError, LookupError, OptionError, TypeError, ValueError
+        with self._blame("read", self._record, *damage):
             record = json.loads(self._record.read_bytes())
             if record["format"] != FORMAT:
                 raise RunError(

@@ -1,11 +1,16 @@
-"""Training on Gymnasium environments, with one compiled call for each step."""
+"""Training on Gymnasium environments: one small compiled call a step, and a large one a rollout.
 
-from collections.abc import Callable, Iterator
+A call costs by the arrays that cross it. So the small call sees neither the learners nor memory,
+and all that changes from step to step goes in as one vector and comes out as one.
+"""
+
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from typing import Any
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,42 +21,98 @@ from tiers.envs.task import Opener
 from tiers.envs.verdicts import judge_of
 from tiers.running import loop
 from tiers.running.compiling import compile_for
+from tiers.running.packing import Packer
 
-# After two observations: reward, terminated, truncated, judged, success, and whether it stepped.
-_FLAGS = 6
+# An environment's row of news holds its observation before and after any reset, and then these:
+# reward, terminated, truncated, judged, success.
+_SCALARS = 5
 
 
 class GymnasiumDriver:
-    """Compiles once; any number of seeds and threads then share the program."""
+    """Compiles once; any number of seeds and threads then share the programs."""
 
     def __init__(self, agent: Agent, opener: Opener) -> None:
         self._agent, self._opener = agent, opener
         state = loop.initial_state(agent, np.random.default_rng(0))
-        self._tick = compile_for(partial(_tick, agent), state, _blank_news(agent), donate=0)
+        self._news_shape = agent.envs, 2 * agent.spec.observations.size + _SCALARS
+        news = np.zeros(self._news_shape, np.float32)
+        self._small = Packer(_small_part(state))
+        self._records = Packer(
+            jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(news)[0])[1]
+        )
+        small, acting = np.zeros(self._small.size, np.int32), loop.acting(agent, state)
+        self._tick = compile_for(self._digest_and_decide, acting, self._inbox())
+        records = np.zeros((agent.rollout, self._records.size), np.int32)
+        large = state.learners, state.memory
+        self._settle = compile_for(self._store_and_learn, large, small, records, donate=0)
 
     @contextmanager
     def open(self, generator: np.random.Generator) -> Iterator[loop.Advance]:
         """Lends a function that advances one seed by a number of rollouts."""
-        agent, news = self._agent, _blank_news(self._agent)
-        with ExitStack() as stack:
-            lanes = [
-                _Lane(stack.enter_context(self._opener()), agent.spec, row, generator)
-                for row in news
-            ]
-            choices = None
+        agent, inbox = self._agent, self._inbox()
+        position, small, news = self._open_inbox(inbox)
+        records = np.zeros((agent.rollout, self._records.size), np.int32)
+        records_end = len(small) + self._records.size
 
-            def advance(state: loop.State, rollouts: int) -> loop.State:
-                nonlocal choices
-                if choices is None:
-                    state, choices = self._tick(state, news)
-                for _ in range(rollouts * agent.rollout):
-                    # Fetching the choices waits for the last call, so `news` is free to change.
-                    for lane, choice in zip(lanes, np.asarray(choices), strict=True):
+        def collect(acting: Any) -> None:
+            for index in range(agent.rollout + 1):
+                position[0] = index
+                # Fetching the result waits for the call, so the inbox is then free to change.
+                outbox = np.asarray(self._tick(acting, inbox))
+                small[:] = outbox[: len(small)]
+                if index > 0:
+                    records[index - 1] = outbox[len(small) : records_end]
+                if index < agent.rollout:
+                    choices = outbox[records_end:].view(np.float32).reshape(agent.envs, -1)
+                    for lane, choice in zip(lanes, choices, strict=True):
                         lane.step(choice)
-                    state, choices = self._tick(state, news)
-                return state
 
+        def advance(state: loop.State, rollouts: int) -> loop.State:
+            small[:] = self._small.pack(_small_part(state))
+            for _ in range(rollouts):
+                collect(loop.acting(agent, state))
+                large, small[:] = self._settle((state.learners, state.memory), small, records)
+                state = state._replace(learners=large[0], memory=large[1])
+            return self._with_small_part(state.learners, state.memory, small.copy())
+
+        with ExitStack() as stack:
+            envs = [stack.enter_context(self._opener()) for _ in news]
+            lanes = [
+                _Lane(e, agent.spec, row, generator) for e, row in zip(envs, news, strict=True)
+            ]
             yield advance
+
+    def _inbox(self) -> np.ndarray:
+        return np.zeros(1 + self._small.size + np.prod(self._news_shape), np.int32)
+
+    def _open_inbox(self, inbox: Any) -> tuple[Any, Any, Any]:
+        """Views of the position in the rollout, the small part of the state, and the news."""
+        news = inbox[1 + self._small.size :].view(np.float32).reshape(self._news_shape)
+        return inbox[:1], inbox[1 : 1 + self._small.size], news
+
+    def _with_small_part(self, learners: Any, memory: Any, small: Any) -> loop.State:
+        return self._small.unpack(small)._replace(learners=learners, memory=memory)
+
+    def _digest_and_decide(self, acting: Any, inbox: Array) -> Array:
+        """A rollout's first call has no step to digest; its last leaves deciding to new weights."""
+        agent = self._agent
+        position, small, news = self._open_inbox(inbox)
+        step, observations = _read_news(news)
+        state, records = loop.digest(agent, self._small.unpack(small), step)
+        small = jnp.where(position > 0, self._small.pack(state, jnp), small)
+        state, choices = loop.decide(agent, acting, self._small.unpack(small), observations)
+        small = jnp.where(position < agent.rollout, self._small.pack(state, jnp), small)
+        packed = self._records.pack(records, jnp)
+        return jnp.concatenate([small, packed, choices.ravel().view(np.int32)])
+
+    def _store_and_learn(self, large: tuple[Any, Any], small: Array, records: Array) -> Any:
+        def store(memory: Any, packed: Array) -> tuple[Any, None]:
+            return self._agent.store(memory, self._records.unpack(packed)), None
+
+        learners, memory = large
+        memory, _ = jax.lax.scan(store, memory, records)
+        state = loop.learn(self._agent, self._with_small_part(learners, memory, small))
+        return (state.learners, state.memory), self._small.pack(_small_part(state), jnp)
 
 
 class _Lane:
@@ -63,7 +124,7 @@ class _Lane:
         self._env, self._judge = env, judge_of(env)
         self._flatten, self._decode = spec.observations.flatten, ActionDecoder(spec.actions)
         size = spec.observations.size
-        self._arrival, self._departure, self._flags = np.split(row, [size, 2 * size])
+        self._arrival, self._departure, self._scalars = np.split(row, [size, 2 * size])
         # Far above the small seeds that evaluation uses.
         seed = int(generator.integers(2**31, 2**32))
         self._departure[:] = self._flatten(env.reset(seed=seed)[0])
@@ -72,29 +133,18 @@ class _Lane:
         observation, reward, terminated, truncated, info = self._env.step(self._decode(choice))
         verdict = self._judge(terminated, info)
         self._arrival[:] = self._flatten(observation)
-        self._flags[0:1] = reward
-        self._flags[1:] = terminated, truncated, verdict is not None, bool(verdict), True
+        self._scalars[:1] = reward
+        self._scalars[1:] = bool(terminated), bool(truncated), verdict is not None, bool(verdict)
         ended = terminated or truncated
         self._departure[:] = self._flatten(self._env.reset()[0]) if ended else self._arrival
 
 
-def _blank_news(agent: Agent) -> np.ndarray:
-    """One array for all that the environments report, since each argument adds to a call's cost."""
-    return np.zeros((agent.envs, 2 * agent.spec.observations.size + _FLAGS), np.float32)
+def _read_news(news: Any) -> tuple[Step, Any]:
+    """The last step, and the observations to act on next."""
+    size = (news.shape[1] - _SCALARS) // 2
+    flags = news[:, 1 - _SCALARS :].T > 0
+    return Step(news[:, :size], news[:, -_SCALARS], *flags), news[:, size : 2 * size]
 
 
-def _tick(agent: Agent, state: loop.State, news: Array) -> tuple[loop.State, Array]:
-    """Digests the last step, learns if that ended a rollout, and decides on the next."""
-    size = agent.spec.observations.size
-    arrival, departure, reward, flags = jax.lax.split(news, (size, size, 1, _FLAGS - 1), axis=1)
-    terminated, truncated, judged, success, stepped = flags.T > 0
-    step = Step(arrival, reward[:, 0], terminated, truncated, judged, success)
-    state = _when(stepped[0], lambda state: loop.digest(agent, state, step), state)
-    ends_rollout = stepped[0] & (state.steps % (agent.envs * agent.rollout) == 0)
-    state = _when(ends_rollout, partial(loop.learn, agent), state)
-    return loop.decide(agent, state, departure)
-
-
-def _when(flag: Array, change: Callable[[loop.State], loop.State], state: loop.State) -> loop.State:
-    # A loop of no or one turn works in place, where a branch would copy the whole of replay.
-    return jax.lax.fori_loop(np.int32(0), flag.astype(np.int32), lambda _, old: change(old), state)
+def _small_part(state: loop.State) -> loop.State:
+    return state._replace(learners=None, memory=None)

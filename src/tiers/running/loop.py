@@ -46,20 +46,22 @@ def initial_state(agent: Agent, generator: np.random.Generator) -> State:
     return State._make(arrays)
 
 
-def decide(agent: Agent, state: State, observations: Array) -> tuple[State, Array]:
+def acting(agent: Agent, state: State) -> Any:
+    return agent.acting(state.learners, training=True)
+
+
+def decide(agent: Agent, weights: Any, state: State, observations: Array) -> tuple[State, Array]:
     """Each environment's next action."""
     keys = jax.random.split(jax.random.fold_in(as_key(state.key), 2 * state.steps), agent.envs)
     act = jax.vmap(agent.act, in_axes=(None, 0, 0, 0))
-    carry, actions = act(
-        agent.acting(state.learners, training=True), state.carry, observations, keys
-    )
+    carry, actions = act(weights, state.carry, observations, keys)
     faults = _note_faults(state.faults, state.steps + agent.envs, observations, np.float32(0))
     # Weights gone NaN are caught at the next report. Until then, the environment is spared them.
     return state._replace(carry=carry, faults=faults), jnp.where(jnp.isnan(actions), 0, actions)
 
 
-def digest(agent: Agent, state: State, step: Step) -> State:
-    """Records what those actions led to, and restarts the carry of each episode that ended."""
+def digest(agent: Agent, state: State, step: Step) -> tuple[State, Any]:
+    """Takes in what those actions led to, and returns the records for the driver to store."""
     carry, records = jax.vmap(agent.observe)(state.carry, step)
     ended = step.terminated | step.truncated
     gains = [step.reward, jnp.ones_like(step.reward), step.success]
@@ -71,8 +73,7 @@ def digest(agent: Agent, state: State, step: Step) -> State:
     counts = jnp.stack([ended, ended, ended & judged], dtype=jnp.float32).sum(1)
     tally = _add(state.tally, 0, Means(totals, counts))
     steps = state.steps + agent.envs
-    return state._replace(
-        memory=agent.store(state.memory, records),
+    state = state._replace(
         carry=select(ended, jax.tree.map(lambda leaf: leaf[None], agent.start()), carry),
         episodes=jnp.where(ended[:, None], 0, episodes),
         judged=judged,
@@ -80,6 +81,7 @@ def digest(agent: Agent, state: State, step: Step) -> State:
         tally=_add(tally, len(_EPISODE_METRICS), agent.measure(records)),
         faults=_note_faults(state.faults, steps, step.observation, step.reward),
     )
+    return state, records
 
 
 def learn(agent: Agent, state: State) -> State:

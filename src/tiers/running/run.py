@@ -1,7 +1,9 @@
 """A trained run: its policies, its metrics, and their evaluation."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,8 +33,14 @@ class Run:
     agent: Agent  # with every option resolved
     env: EnvLike | None  # None where a loaded run cannot name its environment
     folder: Path | None
-    metrics: list[Row] = field(repr=False)  # the rows of metrics.csv
+    # Read on demand, so that a policy loads whatever has become of metrics.csv.
+    read_metrics: Callable[[], list[Row]] = field(repr=False)
     trained: tuple[Trained, ...] = field(repr=False)
+
+    @cached_property
+    def metrics(self) -> list[Row]:
+        """The rows of metrics.csv."""
+        return self.read_metrics()
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -86,4 +94,4 @@ def load(path: str | Path) -> Run:
     if missing := sorted(set(record["seeds"]) - set(seeds)):
         logging.getLogger("tiers").warning("%s has no weights for seeds %s.", folder.path, missing)
     trained = tuple(Trained(seed, *folder.read_weights(seed, like)) for seed in seeds)
-    return Run(agent, env, folder.path, folder.read_metrics(), trained)
+    return Run(agent, env, folder.path, folder.read_metrics, trained)

@@ -103,7 +103,7 @@ def train(
             if folder and not latest:
                 folder.discard()
     finished = tuple(latest[seed] for seed in plan.seeds)
-    return Run(plan.agent, env, folder.path if folder else None, metrics, finished)
+    return Run(plan.agent, env, folder.path if folder else None, metrics.copy, finished)
 
 
 def _driver(plan: Plan) -> Driver:
