@@ -13,6 +13,7 @@ import pytest
 import tiers
 
 CAR = "MountainCarContinuous-v0"
+TERMINAL = {"TTY_COMPATIBLE": "1", "TERM": "xterm"}
 COMMAND = str(Path(sys.executable).with_name("tiers"))
 
 
@@ -46,7 +47,7 @@ def test_the_main_job_and_that_another_seed_does_not_compile(tmp_path):
     assert len(programs) == 1
 
     again = "train", "hac", CAR, "--seed", "9", "--seeds", "2", "--steps", "2e3"
-    terminal = command(*again, cwd=tmp_path, XDG_CACHE_HOME=str(cache), TTY_COMPATIBLE="1")
+    terminal = command(*again, cwd=tmp_path, XDG_CACHE_HOME=str(cache), **TERMINAL)
     assert set(cache.rglob("*-cache")) == programs
     assert len(list((tmp_path / "runs").iterdir())) == 2
     assert "━" in terminal.stderr
@@ -70,7 +71,7 @@ def test_a_module_in_the_current_folder_and_options_of_every_kind(tmp_path):
 
 def test_a_signal_saves_and_stops(tmp_path):
     words = [COMMAND, "train", "hac", CAR, "--steps", "1e8", "--seeds", "2", "--out", str(tmp_path)]
-    environment = os.environ | {"TTY_COMPATIBLE": "1"}
+    environment = os.environ | TERMINAL
     with subprocess.Popen(words, stderr=subprocess.PIPE, env=environment) as process:
         while (shown := process.stderr.read1()) and b"%" not in shown:
             pass

@@ -25,7 +25,7 @@ class ProgressBar:
             console=self._console,
             refresh_per_second=4,
             redirect_stdout=False,
-            disable=not self._console.is_terminal,
+            disable=not self._console.is_interactive,
         )
         self._task = self._bar.add_task("starting", total=None)
         self._latest: dict[str, dict[int, float]] = {}
@@ -49,7 +49,7 @@ class ProgressBar:
         # Timed from the first report, so that compiling does not count towards the pace.
         self._first = self._first or (now, progress.done)
         began, done_then = self._first
-        left = "-:--:--"
+        left = "0:00:00" if progress.done == 1 else "-:--:--"
         if progress.done > done_then:
             pace = (now - began) / (progress.done - done_then)
             left = str(timedelta(seconds=round(pace * (1 - progress.done))))
