@@ -17,6 +17,7 @@ test: $(VENV)/installed-dev
 
 benchmark: $(VENV)/installed .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
+	rm -f benchmarks/results/levels.csv benchmarks/results/departures.csv
 	$(BIN)/python benchmarks/learning.py levels
 	$(BIN)/python benchmarks/learning.py departures
 
