@@ -6,18 +6,14 @@ results/. Rows already there are kept, so delete the file to measure again.
 """
 
 import argparse
-import csv
 import math
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from pathlib import Path
 
 import gymnasium
 import numpy as np
+from tables import measure_missing, with_interval
 
 import tiers
 from tiers.running.evaluation import play
-from tiers.running.threads import usable_cores
 
 CAR, PENDULUM = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0"
 BUDGETS = {CAR: 30_000, PENDULUM: 50_000}
@@ -82,41 +78,19 @@ def measure(job):
     return [name, setting, seed, final["steps"], final["success"], final["length"], first]
 
 
-def with_interval(values, statistic, style):
-    """The statistic, and its 95% percentile bootstrap interval over seeds."""
-    draws = statistic(np.random.default_rng(0).choice(values, (10_000, len(values))), axis=1)
-    low, high = np.quantile(draws, [0.025, 0.975], method="nearest")
-    text = f"{statistic(values):{style}} ({low:{style}} to {high:{style}})"
-    return text.replace("inf", "never")
-
-
-def read(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
     study = parser.parse_args().study
-    path = Path(__file__).parent / "results" / f"{study}.csv"
-    if not path.exists():
-        path.write_text(",".join(COLUMNS) + "\n")
-
-    done = {(row["env"], row["setting"], int(row["seed"])) for row in read(path)}
-    jobs = [(row, seed) for row in STUDIES[study] for seed in SEEDS if (*row[:2], seed) not in done]
-    with (
-        ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,
-        path.open("a", newline="", buffering=1) as file,
-    ):
-        csv.writer(file, lineterminator="\n").writerows(pool.map(measure, jobs))
+    jobs = {(*row[:2], seed): (row, seed) for row in STUDIES[study] for seed in SEEDS}
+    results = measure_missing(study, COLUMNS, jobs, measure)
 
     print(
         "| Task | Setting | Steps | Seeds at 95% | Mean success | Steps to 90% | Episode length |"
     )
     print("|---|---|---|---|---|---|---|")
     for env, setting, *_ in STUDIES[study]:
-        rows = [row for row in read(path) if (row["env"], row["setting"]) == (env, setting)]
+        rows = [row for row in results if (row["env"], row["setting"]) == (env, setting)]
         success, length, first = (np.array([float(r[c]) for r in rows]) for c in COLUMNS[4:])
         cells = [
             env,

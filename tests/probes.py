@@ -4,7 +4,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 
 import tiers
 from tiers.envs.protocol import Step
@@ -86,6 +86,26 @@ class Line(tiers.JaxEnv):
         return state, tiers.Outcome(
             -abs(state[0] - 3), self.pit is not None and state[0] < self.pit
         )
+
+    def observe(self, state):
+        return state
+
+
+class Corridor(tiers.JaxEnv):
+    """Cells in a row, from 0. The actions are left and right, and the last cell pays 1 and ends."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, cells=5, time_limit=20):
+        self.observation_space, self.time_limit = Discrete(cells), time_limit
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, action, key):
+        state = jnp.maximum(state + 2 * action - 1, 0)
+        arrived = state == self.observation_space.n - 1
+        return state, tiers.Outcome(1.0 * arrived, arrived)
 
     def observe(self, state):
         return state

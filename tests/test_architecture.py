@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import tiers
+from tiers.agents import AGENTS
 
 MAY_IMPORT = {
     "learners": set(),
@@ -23,4 +24,4 @@ def test_imports_go_one_way(layer):
     imported = set(re.findall(r"(?:from|import) tiers\.(\w+)", source)) & set(MAY_IMPORT)
     assert source and imported - {layer} <= MAY_IMPORT[layer]
     if layer in ("running", "viewing"):
-        assert not re.search(r"tiers\.agents\.(hac|td3)", source)
+        assert not re.search(rf"tiers\.agents\.({'|'.join(AGENTS)})\b", source)

@@ -1,14 +1,16 @@
 """Mistakes are named before anything is compiled or written."""
 
+import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
-from probes import Counter, Line, Plane
+from gymnasium.spaces import Box, MultiBinary
+from probes import Corridor, Counter, Line, Plane
 
 import tiers
 from tiers.cli import run_command
 
 CAR = "MountainCarContinuous-v0"
+CRAFT = "tiers/CraftingWorld-v0"
 SHARED = Counter()
 
 
@@ -36,6 +38,26 @@ def nothing_compiled_or_written(monkeypatch, tmp_path):
         ("train td3 no_such_module:Task-v0", "no_such_module"),
         ("train td3 a:b:c", "module:Id"),
         ("train hac CartPole-v1", "hierq and hdqn"),
+        ("train hdqn Pendulum-v1", "needs discrete actions"),
+        ("train dqn Pendulum-v1", "DiscretizeAction"),
+        ("train q CartPole-v1", "needs discrete observations"),
+        ("train q tiers/CraftingWorld-v0", "too large for memory"),
+        ("train hierq tiers/CraftingWorld-v0", "too large for memory"),
+        ("train hierq tiers/FourRooms-v0 --levels 5", "from 1 to 4"),
+        ("train hierq tiers/FourRooms-v0 --levels 4 --horizon 100", "Lower horizon"),
+        ("train hierq Taxi-v4", "no goal"),
+        ("train hierq Taxi-v4 --target 500", "from [0] to [499]"),
+        ("train hdqn CartPole-v1", "no discrete states"),
+        ("train hdqn Taxi-v4 --subgoals [500]", "outside the observation space"),
+        ("train hdqn Taxi-v4 --subgoals [1.5]", "outside the observation space"),
+        ("train hdqn Taxi-v4 --subgoals []", "1 to 4,096"),
+        ("train hdqn Taxi-v4 --subgoals [3,3]", "twice"),
+        ('train hdqn Taxi-v4 --subgoals {"a":1}', "must be a list"),
+        ('train hdqn Taxi-v4 --subgoals [{"state":1}]', "Did you mean 'states'?"),
+        ('train hdqn Taxi-v4 --subgoals [{"states":[1,2]}]', "name"),
+        ('train hdqn Taxi-v4 --subgoals [{"name":"a"}]', "either states"),
+        ("train hdqn tiers/FourRooms-v0 --subgoals [7,2]", "observation has 2"),
+        ('train hdqn CartPole-v1 --subgoals [{"name":"a","entries":[0],"low":9}]', "outside"),
         ("train hac Pendulum-v1", "no goal"),
         (f"train hac {CAR} --levels 0", "levels must be a whole number from 1 to 6, not 0"),
         (f"train hac {CAR} --levels 7", "from 1 to 6"),
@@ -87,6 +109,18 @@ def with_goal(env, **fields):
         (lambda: tiers.train(tiers.TD3(), Counter(action_space=Box(0, np.inf))), "finite bounds"),
         (lambda: tiers.train(tiers.TD3(), lambda: SHARED, seeds=2), "a new one"),
         (lambda: tiers.train(tiers.TD3(replay=10**7, hidden=[1]), Camera()), "fit in memory"),
+        (lambda: gymnasium.make(CRAFT, tasks=["EatBred"]), "Did you mean 'EatBread'"),
+        (lambda: gymnasium.make(CRAFT, tasks=[]), "at least one"),
+        (lambda: gymnasium.make(CRAFT, objects={"tree": 93}), "99 objects, not 100"),
+        (lambda: gymnasium.make(CRAFT, objects={"trees": 2}), "Did you mean 'tree'"),
+        (lambda: gymnasium.make(CRAFT, task=["EatBread"]), "Did you mean 'tasks'"),
+        (lambda: gymnasium.make("tiers/FourRooms-v0", size=3), "size must be"),
+        (lambda: gymnasium.make("tiers/Chain-v0").unwrapped.step(2), "not in Discrete"),
+        (lambda: tiers.train(tiers.HierQ(), tiers.FourRooms(101)), "too large for memory"),
+        (lambda: tiers.train(tiers.HDQN(), tiers.FourRooms(101)), "4,096"),
+        (lambda: tiers.train(tiers.QLearning(), Corridor(10**12)), "too large for memory"),
+        (lambda: tiers.train(tiers.DQN(), Corridor(10**12)), "values"),
+        (lambda: tiers.train(tiers.DQN(), Counter(action_space=MultiBinary(2))), "TransformAction"),
         (with_goal(Plane(bounded=False)), "unbounded"),
         (with_goal(Plane(), key="observation"), "desired_goal"),
         (with_goal(Plane(), key="observaton", target=1000), "Did you mean 'observation'"),

@@ -59,3 +59,40 @@ def test_the_papers_own_settings_learn():
 def test_td3_balances_the_pendulum():
     # Doing nothing scores about -1200, and the optimum on these starts is about -150.
     assert min(scores(tiers.train(tiers.TD3(), "Pendulum-v1", steps=15_000), "return")) > -250
+
+
+def test_hdqn_walks_to_the_far_end_of_the_chain_first():
+    policy = tiers.train(tiers.HDQN(), "tiers/Chain-v0").policy()
+    assert [policy(state) for state in (2, 3, 4, 5)] == [1, 1, 1, 1]
+    assert policy.subgoals == (6,)
+
+
+def test_hdqn_solves_four_rooms_and_finds_its_hallways():
+    run = tiers.train(tiers.HDQN(), "tiers/FourRooms-v0")
+    [score] = run.evaluate(200)["seeds"]
+    assert score["success"] >= 0.98 and score["length"] < 12
+    assert set(run.experience()["discovered"]) == {(7, 2), (7, 10), (3, 7), (11, 7)}
+
+
+@pytest.mark.parametrize("levels", [1, 4])
+def test_hierq_solves_four_rooms(levels):
+    run = tiers.train(tiers.HierQ(levels=levels), "tiers/FourRooms-v0", steps=30_000)
+    assert min(scores(run, "success", 100)) >= 0.97
+
+
+def test_hdqn_crafts_what_each_episode_asks_for():
+    env = tiers.CraftingWorld([["EatBread"], ["ChopTree", "GoToHouse"]])
+    agent = tiers.HDQN(hidden=(128, 64), epsilon_steps=50_000, averaging=0.002)
+    run = tiers.train(agent, env, steps=500_000)
+    assert min(scores(run, "success", 50)) >= 0.7
+    last = run.metrics[-1]
+    assert 0.35 < last["done_ChopTree"] < 0.75 and last["done_ChopRock"] < 0.1
+
+
+def test_a_preset_for_many_environments_serves_a_single_instance():
+    run = tiers.train(tiers.QLearning(), gymnasium.make("tiers/FourRooms-v0"), steps=1)
+    assert (run.agent.envs, run.agent.rollout, run.agent.discount) == (1, 3200, 0.95)
+
+
+def test_dqn_balances_the_pole():
+    assert min(scores(tiers.train(tiers.DQN(), "CartPole-v1"), "return", 5)) >= 475

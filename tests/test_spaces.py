@@ -8,7 +8,8 @@ import pytest
 from gymnasium import spaces
 
 import tiers
-from tiers.envs.spaces import Actions, Observations, Spec, observation_bounds
+from tiers.envs.actions import actions_of
+from tiers.envs.spaces import Observations, Spec, observation_bounds
 
 NESTED = spaces.Dict(
     a=spaces.Box(-1, 1, (2, 2), np.float64),
@@ -30,8 +31,9 @@ def test_flattening_matches_gymnasiums_whatever_the_order_of_keys(numpy):
     assert layout.positions("c").tolist() == [9, 10, 11, 12, 13]
 
 
-def test_a_spec_survives_json():
-    spec = Spec(Observations.of(NESTED), Actions.of(spaces.Box(-0.1, 0.3, (2, 3))))
+@pytest.mark.parametrize("actions", [spaces.Box(-0.1, 0.3, (2, 3)), spaces.Discrete(3, start=-1)])
+def test_a_spec_survives_json(actions):
+    spec = Spec(Observations.of(NESTED), actions_of(actions))
     assert Spec.from_json(json.loads(json.dumps(asdict(spec)))) == spec
 
 

@@ -1,4 +1,4 @@
-"""The twins against Gymnasium's own environments, and the bundled task."""
+"""The twins against Gymnasium's own environments, and the bundled tasks."""
 
 import gymnasium
 import jax
@@ -9,9 +9,10 @@ from probes import key
 
 import tiers  # noqa: F401
 from tiers.envs.face import build
-from tiers.envs.registry import COMPILED, TWINS
+from tiers.envs.registry import TASKS, TWINS
 
 STATE_BOUNDS = {
+    "CartPole-v1": ([-2.6, -3, -0.25, -3], [2.6, 3, 0.25, 3]),
     "MountainCarContinuous-v0": ([-1.2, -0.07], [0.6, 0.07]),
     "Pendulum-v1": ([-np.pi, -8], [np.pi, 8]),
 }
@@ -21,12 +22,16 @@ STATE_BOUNDS = {
 def test_a_twin_steps_as_gymnasium_does(name):
     twin, real = build(TWINS[name]), gymnasium.make(name).unwrapped
     draw = np.random.default_rng(0)
-    states = draw.uniform(*STATE_BOUNDS[name], (3000, 2)).astype(np.float32)
+    states = draw.uniform(*STATE_BOUNDS[name], (3000, len(STATE_BOUNDS[name][0]))).astype(
+        np.float32
+    )
     actions = draw.uniform(-2.5, 2.5, (3000, 1)).astype(np.float32)
+    if name == "CartPole-v1":
+        actions = draw.integers(2, size=3000)
     after, outcomes = jax.vmap(twin.step, (0, 0, None))(states, actions, key(0))
     expected = []
     for state, action in zip(states, actions, strict=True):
-        real.state = state
+        real.state, real.steps_beyond_terminated = state, None
         expected.append(real.step(action)[:3])
     observations, rewards, terminated = map(np.array, zip(*expected, strict=True))
     np.testing.assert_allclose(jax.vmap(twin.observe)(after), observations, atol=2e-6)
@@ -51,12 +56,14 @@ def test_a_twin_has_the_same_starts_spaces_and_time_limit(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
-def test_pendulum_goal_passes_gymnasiums_checks_and_renders():
-    env = gymnasium.make("tiers/PendulumGoal-v0", render_mode="rgb_array")
+@pytest.mark.parametrize(("name", "limit"), [*zip(TASKS, [200, 100, 100, 90, 400], strict=True)])
+def test_a_task_passes_gymnasiums_checks_and_renders(name, limit):
+    env = gymnasium.make(name, render_mode="rgb_array")
     check_env(env.unwrapped)
     env.reset(seed=0)
-    assert env.render().shape == (256, 256, 3)
-    assert env.spec.max_episode_steps == build(COMPILED[env.spec.id]).time_limit == 400
+    assert len(np.unique(env.render().reshape(-1, 3), axis=0)) >= 4
+    assert env.spec.max_episode_steps == env.unwrapped.jax_env.time_limit == limit
+    assert "is_success" in env.step(env.action_space.sample())[4]
 
 
 def test_pendulum_goal_starts_at_rest_at_least_45_degrees_from_upright():

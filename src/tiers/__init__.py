@@ -8,11 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from tiers.envs.goals import Goal
 from tiers.envs.registry import register_tasks
+from tiers.envs.subgoals import Subgoal
 from tiers.errors import OptionError, RunError, TaskError, TiersError, TrainingError
 
 if TYPE_CHECKING:
+    from tiers.agents.dqn import DQN
     from tiers.agents.hac import HAC
+    from tiers.agents.hdqn import HDQN
+    from tiers.agents.hierq import HierQ
+    from tiers.agents.q import QLearning
     from tiers.agents.td3 import TD3
+    from tiers.envs.chain import Chain
+    from tiers.envs.crafting import CraftingWorld, CraftingWorldScratch
+    from tiers.envs.four_rooms import FourRooms
     from tiers.envs.protocol import JaxEnv, Outcome
     from tiers.running.policy import Policy
     from tiers.running.run import Run, load
@@ -21,17 +29,26 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "DQN",
     "HAC",
+    "HDQN",
     "TD3",
+    "Chain",
+    "CraftingWorld",
+    "CraftingWorldScratch",
+    "FourRooms",
     "Goal",
+    "HierQ",
     "JaxEnv",
     "OptionError",
     "Outcome",
     "Policy",
     "Progress",
     "ProgressBar",
+    "QLearning",
     "Run",
     "RunError",
+    "Subgoal",
     "TaskError",
     "TiersError",
     "TrainingError",
@@ -42,6 +59,14 @@ __all__ = [
 _HOMES = {
     "HAC": "agents.hac",
     "TD3": "agents.td3",
+    "DQN": "agents.dqn",
+    "HDQN": "agents.hdqn",
+    "HierQ": "agents.hierq",
+    "QLearning": "agents.q",
+    "Chain": "envs.chain",
+    "CraftingWorld": "envs.crafting",
+    "CraftingWorldScratch": "envs.crafting",
+    "FourRooms": "envs.four_rooms",
     "JaxEnv": "envs.protocol",
     "Outcome": "envs.protocol",
     "Policy": "running.policy",

@@ -1,9 +1,13 @@
-"""Checks on the numbers that users give."""
+"""Checks on the numbers and names that users give."""
 
+import math
+from collections.abc import Collection, Iterable
 from numbers import Real
 from typing import Any
 
-from tiers.errors import OptionError
+import numpy as np
+
+from tiers.errors import OptionError, suggest
 
 
 def number(name: str, value: Any, low: float, high: float) -> float:
@@ -20,3 +24,20 @@ def whole_number(name: str, value: Any, low: float, high: float) -> int:
             f"{name} must be a whole number from {low:,.0f} to {high:,.0f}, not {value!r}."
         )
     return int(value)
+
+
+def known_names(complaint: str, names: Iterable[Any], known: Collection[str]) -> None:
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            hint = suggest(str(name), known) or f" There are: {', '.join(known) or 'none'}."
+            raise OptionError(f"{complaint} {name!r}.{hint}")
+
+
+def finite_numbers(name: str, given: Any) -> tuple[float, ...]:
+    try:
+        values = tuple(np.asarray(given, float).ravel().tolist())
+    except (TypeError, ValueError):
+        values = (math.nan,)
+    if not all(map(math.isfinite, values)):
+        raise OptionError(f"{name} must be finite numbers, not {given!r}.")
+    return values

@@ -120,15 +120,15 @@ def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
         int: {"type": _number, "metavar": "N"},
         float: {"type": _number, "metavar": "X"},
         tuple[int, ...]: {"type": _number, "metavar": "N", "nargs": "+"},
-        tiers.Goal: {"type": _table, "metavar": "JSON"},
     }
+    table = {"type": _table, "metavar": "JSON"}
     for item in options_of(agent_class(name)):
         default = "" if item.default is None else f" (default: {item.default})"
         group.add_argument(
             "--" + item.name.replace("_", "-"),
             help=item.metadata["about"] + default,
             default=argparse.SUPPRESS,
-            **readers[kind_of(item)],
+            **readers.get(kind_of(item), table),
         )
 
 
@@ -143,11 +143,14 @@ def _train(arguments: argparse.Namespace) -> None:
     settings = {name: getattr(arguments, name) for name in ("steps", "seeds", "seed", "backend")}
     try:
         with tiers.ProgressBar() as bar:
-            tiers.train(agent, arguments.env, out=out, callback=bar, **settings)
+            run = tiers.train(agent, arguments.env, out=out, callback=bar, **settings)
     except (KeyboardInterrupt, tiers.TrainingError):
         if out.exists():
             print(f"Saved {out} as far as it got")
         raise
+    for index, seed in enumerate(run.seeds):
+        if found := run.experience(index).get("discovered"):
+            print(f"Seed {seed} discovered", ", ".join(map(str, found)))
     named = ["--env", arguments.env] if ":" in arguments.env else []
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
 

@@ -15,7 +15,11 @@ class Preset(NamedTuple):
 
 def all_presets() -> list[Preset]:
     rows = tomllib.loads(files("tiers").joinpath("presets.toml").read_text("utf-8"))["preset"]
-    return [Preset(**{"when": {}, "steps": None, "options": {}, **row}) for row in rows]
+    return [
+        Preset(**{"when": {}, "steps": None, "options": {}, **row, "env": env})
+        for row in rows
+        for env in ([row["env"]] if isinstance(row["env"], str) else row["env"])
+    ]
 
 
 def look_up(agent: str, env: str | None, chosen: dict[str, Any]) -> tuple[dict[str, Any], Any]:

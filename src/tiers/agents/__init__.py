@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 # By name, the class and a line about it. Listing them does not import JAX.
 AGENTS = {
     "hac": ("HAC", "Hierarchical actor-critic: 1 to 6 levels that learn a goal task by hindsight"),
+    "hierq": ("HierQ", "Hierarchical Q-learning: 1 to 4 levels of tables, for discrete goal tasks"),
+    "hdqn": ("HDQN", "Hierarchical DQN: a meta-controller picks subgoals for a controller"),
+    "q": ("QLearning", "Flat tabular Q-learning, for discrete observations and actions"),
+    "dqn": ("DQN", "Flat DQN, for discrete actions"),
     "td3": ("TD3", "Flat TD3, for continuous actions and an ordinary reward"),
 }
 

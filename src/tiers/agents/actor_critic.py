@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.agents.base import Agent, Means
+from tiers.agents.base import Means
 from tiers.agents.options import option
-from tiers.errors import OptionError
+from tiers.agents.replaying import Replaying
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.td3 import LearnerState, TD3Learner, Transitions, Values
 from tiers.memory.ring import Replay, Rings
@@ -32,35 +32,17 @@ class Acting(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActorCritic(Agent):
+class ActorCritic(Replaying):
     """A stack of TD3 learners of one shape, each with its own replay."""
 
-    hidden: tuple[int, ...] = option((64, 64), "widths of the hidden layers", 1, 4096)
-    batch: int = option(128, "transitions in one update", 1, 65_536)
-    updates_per_step: float = option(1.0, "updates for each environment step", 0, 1000)
-    warmup: int = option(1000, "steps of random actions before learning starts", 0, 10**9)
-    replay: int = option(200_000, "rows that each level remembers", 1, 10**7)
     actor_learning_rate: float = option(1e-3, "Adam's step size for actors")
     critic_learning_rate: float = option(1e-3, "Adam's step size for critics")
-    decay_updates: int = option(0, "updates by which step sizes have halved; 0 is never", 0, 10**9)
-    averaging: float = option(
-        0.002, "how fast the kept policy follows the actor; 1 is at once", 1e-6
-    )
     critics: int = option(2, "critics for each actor; the lowest value is the target", 1, 2)
-    target_rate: float = option(0.01, "how fast target networks follow; 1 means none", 1e-6)
     target_noise: float = option(0.2, "deviation of the noise on target actions")
     policy_delay: int = option(2, "critic updates for each actor update", 1, 100)
     action_penalty: float = option(0.0, "weight of the actor's squared output in its loss", 0, 100)
     noise: float = option(0.1, "deviation of exploration noise, as a share of the half range", 0, 2)
     random_actions: float = option(0.0, "share of actions drawn uniformly while exploring")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.spec is not None and self.replay < self.envs * self.rollout:
-            raise OptionError(
-                f"replay ({self.replay:,}) must hold one rollout of every environment "
-                f"({self.envs * self.rollout:,} rows). Raise it, or lower envs or rollout."
-            )
 
     @property
     @abstractmethod
@@ -70,11 +52,6 @@ class ActorCritic(Agent):
     @abstractmethod
     def memory(self) -> Replay[Any]:
         """Its records have an `observation`, and level 0 has one for every step."""
-
-    @property
-    @abstractmethod
-    def update_rates(self) -> tuple[float, ...]:
-        """For each level, its updates per environment step."""
 
     @abstractmethod
     def sample(
@@ -88,19 +65,14 @@ class ActorCritic(Agent):
             actions=actions,
             hidden=self.hidden,
             critics=self.critics,
-            decay_updates=self.decay_updates,
-            averaging=self.averaging,
+            descent=self.descent,
             actor_learning_rate=self.actor_learning_rate,
             critic_learning_rate=self.critic_learning_rate,
-            target_rate=self.target_rate,
             target_noise=self.target_noise,
             policy_delay=self.policy_delay,
             action_penalty=self.action_penalty,
             values=values,
         )
-
-    def _memory(self, example: Any) -> Replay[Any]:
-        return Replay(example, len(self.update_rates), self.envs, self.replay // self.envs)
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
         levels = [self.learner.init(generator) for _ in self.update_rates]
@@ -119,16 +91,12 @@ class ActorCritic(Agent):
     ) -> tuple[Learners, Means]:
         newest = self.memory.read(memory, self.memory.newest(memory, self.rollout))
         normaliser = learners.normaliser.update(newest.observation)
-        # A level without data takes no update at all: even a zero gradient would move Adam.
-        ready = (steps >= self.warmup) & (memory.written.max(1) > 0)
-        earned = np.array(self.update_rates, np.float32) * (self.envs * self.rollout)
-        owed = learners.owed + ready * earned
-        counts = owed.astype(jnp.int32)
+        counts, owed = self.updates_due(learners.owed, steps, memory.written.max(1) > 0)
 
         def train_level(level: Any, work: tuple[LearnerState, Array]) -> tuple[Any, Any]:
             def update(index: Array, loop: tuple[LearnerState, Array]) -> tuple[Any, Array]:
                 state, totals = loop
-                keys = jax.random.split(jax.random.fold_in(key, index * len(earned) + level))
+                keys = jax.random.split(jax.random.fold_in(key, index * len(counts) + level))
                 batch, used = self.sample(normaliser, memory, level, keys[0])
                 state, metrics = self.learner.update(state, batch, used, keys[1])
                 return state, totals + metrics
@@ -140,7 +108,7 @@ class ActorCritic(Agent):
         # A loop, so that the program is no larger with six levels than with one.
         levels, totals = jax.lax.scan(train_level, np.int32(0), (learners.levels, counts))[1]
         means = Means(totals.T.ravel(), jnp.tile(counts, 2).astype(jnp.float32))
-        return Learners(levels, owed - counts, normaliser), means
+        return Learners(levels, owed, normaliser), means
 
     @property
     def learning_metrics(self) -> tuple[str, ...]:

@@ -8,9 +8,11 @@ import numpy as np
 from jax import Array
 
 from tiers.agents.options import Configured, option
+from tiers.envs.actions import Actions
 from tiers.envs.protocol import Step
-from tiers.envs.spaces import Spec
+from tiers.envs.spaces import Observations, Spec
 from tiers.envs.task import Task
+from tiers.errors import TaskError
 
 
 class Means(NamedTuple):
@@ -31,16 +33,35 @@ class Agent(Configured, ABC):
 
     name: ClassVar[str]
     default_steps: ClassVar[int] = 100_000
+    action_kinds: ClassVar[tuple[type, ...]] = (Actions,)
 
     envs: int = option(1, "environments stepped side by side", 1, 4096)
     rollout: int = option(25, "steps of each environment between rounds of learning", 1, 10_000)
+    report_every: int = option(1000, "steps between rows of metrics", 1, 10**9)
 
     # Set by `fitted`. The methods below need it.
     spec: Spec = field(default=None, repr=False)  # type: ignore[assignment]
 
     def fitted(self, task: Task) -> Self:
         """This agent with everything that depends on the task filled in and checked."""
-        return replace(self, spec=task.spec)
+        if not isinstance(task.spec.actions, self.action_kinds):
+            raise TaskError(
+                f"{self.name} needs discrete actions, and those of {task.name} are continuous. "
+                "Train hac or td3, or wrap it in gymnasium.wrappers.DiscretizeAction."
+                if isinstance(task.spec.actions, Actions)
+                else f"{self.name} needs continuous actions, and those of {task.name} are "
+                "discrete. Discrete actions are for hierq and hdqn, or the flat q and dqn."
+            )
+        return replace(self, spec=task.spec, **self.resolved(task))
+
+    def resolved(self, task: Task) -> dict[str, Any]:
+        """The options that depend on the task."""
+        return {}
+
+    @property
+    def layout(self) -> Observations:
+        """How an observation becomes the vector that `act` and `observe` get."""
+        return self.spec.observations
 
     @abstractmethod
     def init(self, generator: np.random.Generator) -> tuple[Any, Any]:
@@ -60,7 +81,10 @@ class Agent(Configured, ABC):
 
     @abstractmethod
     def act(self, acting: Any, carry: Any, observation: Array, key: Any) -> tuple[Any, Array]:
-        """The new carry, and an action in [-1, 1]. With None for `key` it does not explore."""
+        """The new carry, and an action: values in [-1, 1], or the index of a discrete one.
+
+        With None for `key` it does not explore.
+        """
 
     @abstractmethod
     def observe(self, carry: Any, step: Step) -> tuple[Any, Any]:
@@ -87,6 +111,14 @@ class Agent(Configured, ABC):
     def measure(self, records: Any) -> Means:
         return Means._make(np.zeros((2, 0), np.float32))
 
-    def subgoals(self, carry: Any) -> tuple[np.ndarray, ...]:
+    def pursuits(self, carry: Any) -> tuple[Any, ...]:
         """What each level is pursuing, lowest first, in the environment's units."""
         return ()
+
+    def counts(self, learners: Any) -> dict[str, Any]:
+        """Arrays that sum up the training so far. They are saved beside the policy."""
+        return {}
+
+    def experience(self, counts: dict[str, np.ndarray]) -> dict[str, Any]:
+        """`counts`, by the environment's own states and names."""
+        return {}

@@ -4,10 +4,9 @@ The paper's recursion runs here as two sweeps a step: `act` goes down the levels
 up. Replay holds what happened, and `sample` makes the three kinds of transition from it.
 """
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self, final
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from tiers.agents.actor_critic import Acting, ActorCritic, Exploration, explore
+from tiers.agents.attempts import from_below, natural_horizon, sweep_up
 from tiers.agents.base import Means
 from tiers.agents.goal_levels import GoalLevels
 from tiers.agents.goal_space import GoalSpace
@@ -109,15 +109,12 @@ class HAC(ActorCritic):
     action_penalty: float = inherited(ActorCritic, "action_penalty", 1e-3)
     random_actions: float = inherited(ActorCritic, "random_actions", 0.1)
 
-    def fitted(self, task: Task) -> Self:
+    def resolved(self, task: Task) -> dict[str, Any]:
         goal = fit_end_goal(self.goal, task)
         subgoal = fit_subgoal(self.subgoal or goal, task)
-        # One attempt of the top level can last about a quarter of an episode.
-        natural = math.ceil(((task.time_limit or 1000) / 4) ** (1 / self.levels))
-        horizon = self.horizon or min(max(natural, 3), 100)
+        horizon = self.horizon or natural_horizon(task.time_limit, self.levels)
         discount = 1 - 1 / horizon if self.subgoal_discount is None else self.subgoal_discount
-        resolved: dict[str, Any] = {"goal": goal, "subgoal": subgoal, "horizon": horizon}
-        return replace(self, spec=task.spec, subgoal_discount=discount, **resolved)
+        return {"goal": goal, "subgoal": subgoal, "horizon": horizon, "subgoal_discount": discount}
 
     @cached_property
     def geometry(self) -> GoalLevels:
@@ -132,7 +129,7 @@ class HAC(ActorCritic):
     @cached_property
     def memory(self) -> Replay[Record]:
         observation, goal, action, flag, *_ = (leaf[0] for leaf in self.start())
-        return self._memory(Record(observation, goal, action, observation, *[flag] * 4))
+        return self.rings_of(Record(observation, goal, action, observation, *[flag] * 4))
 
     @property
     def update_rates(self) -> tuple[float, ...]:
@@ -191,26 +188,18 @@ class HAC(ActorCritic):
         reached = jnp.where((level == level[-1]) & step.judged, step.success, reached)
         goal_stays = spaces.reached(self.geometry.end_goal(step.observation)[None], carry.goal)[-1]
 
-        # An attempt stops when its goal or a higher one is reached, or when the task ends or moves.
-        at_or_above = level[None] >= level[:, None]
-        stopped = (reached[None] & at_or_above).any(1)
-        stopped |= step.terminated | step.truncated | ~goal_stays
-        # It also closes on its last try, once the attempts of all the levels below have closed.
-        due = stopped | (carry.tries + 1 == self.horizon)
-        closes = (due[None] | ~at_or_above.T).all(1)
-
-        valid = _from_below(closes, True)
+        interrupted = step.terminated | step.truncated | ~goal_stays
+        stopped, closes, valid, tries = sweep_up(reached, interrupted, carry.tries, self.horizon)
         rows = Record(
             carry.observation,
             carry.goal,
             carry.action,
             seen,
             reached,
-            carried_out=_from_below(reached, True),
-            missed=carry.tested & _from_below(closes & ~stopped, False),
+            carried_out=from_below(reached, True),
+            missed=carry.tested & from_below(closes & ~stopped, False),
             failed=jnp.broadcast_to(step.terminated & ~reached[-1], self.levels),
         )
-        tries = jnp.where(closes, 0, carry.tries + valid)
         return carry._replace(tries=tries, deciding=valid), Records(rows, valid, closes)
 
     def store(self, memory: Rings, records: Records) -> Rings:
@@ -274,18 +263,13 @@ class HAC(ActorCritic):
         reached = records.closes & records.rows.reached
         return Means(reached.sum(0, jnp.float32), records.closes.sum(0, jnp.float32))
 
-    def subgoals(self, carry: Carry) -> tuple[np.ndarray, ...]:
+    def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
         goals = np.array(carry.goal)
         return tuple(goal[:size] for goal, size in zip(goals, self.geometry.sizes, strict=True))
 
 
 def _by_level(level: Array | np.ndarray, lowest: Any, upper: Any) -> Array:
     return jnp.where(level == 0, np.float32(lowest), np.float32(upper))
-
-
-def _from_below(flags: Array, lowest: bool) -> Array:
-    """For each level, the flag of the level below it."""
-    return jnp.concatenate([np.array([lowest]), flags[:-1]])
 
 
 def _chance(bits: Array, probability: float) -> Array:

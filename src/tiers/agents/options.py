@@ -1,14 +1,15 @@
 """Options: the fields of an agent, each with its help text and its range."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self, get_args
 
 import numpy as np
 
-from tiers.checks import number, whole_number
+from tiers.checks import known_names, number, whole_number
 from tiers.envs.goals import Goal
-from tiers.errors import OptionError, suggest
+from tiers.envs.subgoals import State, Subgoals, as_state, as_subgoals
+from tiers.errors import OptionError
 
 
 def option(default: Any, about: str, low: float = 0, high: float = 1) -> Any:
@@ -37,7 +38,7 @@ class Configured:
     def __new__(cls, *positional: Any, **given: Any) -> Self:
         if positional:
             raise OptionError(f"{cls.__name__} takes its options by name.")
-        _check_names(f"{cls.__name__} has no option", given, [item.name for item in fields(cls)])
+        known_names(f"{cls.__name__} has no option", given, [item.name for item in fields(cls)])
         self = super().__new__(cls)
         vars(self)["_given"] = {name for name, value in given.items() if value is not None}
         return self
@@ -54,12 +55,6 @@ class Configured:
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
 
-def _check_names(complaint: str, names: Iterable[str], known: list[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise OptionError(f"{complaint} {name!r}.{suggest(name, known)}")
-
-
 def _checked(item: Field[Any], value: Any) -> Any:
     name, kind, limits = item.name, kind_of(item), (item.metadata["low"], item.metadata["high"])
     if kind is int:
@@ -70,9 +65,13 @@ def _checked(item: Field[Any], value: Any) -> Any:
         if not isinstance(value, bool | np.bool_):
             raise OptionError(f"{name} must be True or False, not {value!r}.")
         return bool(value)
+    if kind == Subgoals:
+        return as_subgoals(value)
+    if kind == State:
+        return as_state(name, value)
     if kind is Goal:
         if isinstance(value, dict):
-            _check_names("A goal has no field", value, [part.name for part in fields(Goal)])
+            known_names("A goal has no field", value, [part.name for part in fields(Goal)])
             return Goal(**value)
         if not isinstance(value, Goal):
             raise OptionError(f"{name} must be a tiers.Goal or a table of its fields.")

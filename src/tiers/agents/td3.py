@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -10,29 +10,16 @@ import numpy as np
 from jax import Array
 
 from tiers.agents.actor_critic import Acting, ActorCritic, explore
+from tiers.agents.flat import Carry, Flat, Record
 from tiers.agents.options import option
-from tiers.envs.protocol import Step
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.td3 import TD3Learner, Transitions
 from tiers.memory.ring import Replay, Rings
 
 
-class Carry(NamedTuple):
-    observation: Array
-    action: Array
-
-
-class Record(NamedTuple):
-    observation: Array
-    action: Array
-    reward: Array
-    next_observation: Array
-    terminated: Array
-
-
 @final
 @dataclass(frozen=True, kw_only=True)
-class TD3(ActorCritic):
+class TD3(Flat, ActorCritic):
     """One actor that maximises the environment's own reward."""
 
     name = "td3"
@@ -45,18 +32,7 @@ class TD3(ActorCritic):
 
     @cached_property
     def memory(self) -> Replay[Record]:
-        observation, action = self.start()
-        return self._memory(
-            Record._make((observation, action, np.float32(0), observation, np.False_))
-        )
-
-    @property
-    def update_rates(self) -> tuple[float, ...]:
-        return (self.updates_per_step,)
-
-    def start(self) -> Carry:
-        sizes = self.spec.observations.size, self.spec.actions.size
-        return Carry._make(np.zeros(size, np.float32) for size in sizes)
+        return self.rings_of(self.example)
 
     def act(
         self, acting: Acting, carry: Carry, observation: Array, key: Any
@@ -65,14 +41,6 @@ class TD3(ActorCritic):
         if key is not None:
             action = explore(acting, action.size, self.noise, self.random_actions, key)(action)
         return Carry(observation, action[0]), action[0]
-
-    def observe(self, carry: Carry, step: Step) -> tuple[Carry, Record]:
-        return carry, Record(*carry, step.reward, step.observation, step.terminated)
-
-    def store(self, memory: Rings, records: Record) -> Rings:
-        # Nothing is relabelled, so each step can be an attempt of its own.
-        every = jnp.ones((1, self.envs), bool)
-        return self.memory.write(memory, jax.tree.map(lambda x: x[None], records), every, every)
 
     def sample(
         self, normaliser: Normaliser, rings: Rings, level: Array, key: Array

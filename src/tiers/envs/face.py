@@ -1,6 +1,9 @@
 """A JAX environment behind Gymnasium's interface."""
 
-from functools import partial
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from inspect import signature
 from typing import Any
 
 import gymnasium
@@ -9,15 +12,17 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 
+from tiers.checks import known_names
 from tiers.envs.protocol import JaxEnv
 from tiers.errors import OptionError
 from tiers.keys import as_key, draw_key_data
 
 
-def build(source: str) -> JaxEnv:
+def build(source: str, **options: Any) -> JaxEnv:
     """The bundled JAX environment that `module:Class` names."""
     creator: Any = load_env_creator(source)
-    return creator()
+    known_names(f"{creator.__name__} has no option", options, signature(creator).parameters)
+    return creator(**options)
 
 
 class GymnasiumFace(gymnasium.Env):
@@ -25,16 +30,20 @@ class GymnasiumFace(gymnasium.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
-    def __init__(self, env: JaxEnv | str, render_mode: str | None = None) -> None:
+    def __init__(self, env: JaxEnv | str, render_mode: str | None = None, **options: Any) -> None:
         if render_mode not in (None, "rgb_array"):
             raise OptionError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
-        self.jax_env = build(env) if isinstance(env, str) else env
-        self.observation_space = self.jax_env.observation_space
-        self.action_space = self.jax_env.action_space
+        self.jax_env, self._reset, self._step = (
+            _bundled(env, _Options(repr(options), options))
+            if isinstance(env, str)
+            else _compiled(env)
+        )
+        # Copies, because a space has a random generator of its own.
+        self.observation_space = deepcopy(self.jax_env.observation_space)
+        self.action_space = deepcopy(self.jax_env.action_space)
         self.goal_space = self.jax_env.goal_space
+        self.subgoals, self.task_names = self.jax_env.subgoals, self.jax_env.task_names
         self.render_mode = render_mode
-        self._reset = jax.jit(partial(_reset, self.jax_env))
-        self._step = jax.jit(partial(_step, self.jax_env))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -43,6 +52,8 @@ class GymnasiumFace(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, self.action_space.dtype)
+        if isinstance(self.action_space, spaces.Discrete) and action not in self.action_space:
+            raise OptionError(f"The action {action} is not in {self.action_space}.")
         self.state, observation, outcome, self._key = self._step(self.state, action, self._key)
         info = {} if outcome.success is None else {"is_success": bool(outcome.success)}
         observation = _to_numpy(self.observation_space, observation)
@@ -53,6 +64,24 @@ class GymnasiumFace(gymnasium.Env):
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
         return self.jax_env.compute_reward(np.asarray(achieved_goal), np.asarray(desired_goal))
+
+
+def _compiled(env: JaxEnv) -> tuple[JaxEnv, Any, Any]:
+    return env, jax.jit(partial(_reset, env)), jax.jit(partial(_step, env))
+
+
+@lru_cache(maxsize=16)
+def _bundled(source: str, options: "_Options") -> tuple[JaxEnv, Any, Any]:
+    """Many copies of one task compile once."""
+    return _compiled(build(source, **options.given))
+
+
+@dataclass(frozen=True)
+class _Options:
+    """Keyword arguments that compare by their text, since lists among them have no hash."""
+
+    text: str
+    given: dict[str, Any] = field(compare=False)
 
 
 def _reset(env: JaxEnv, key_data: np.ndarray) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from tiers.envs.goals import Goal
-from tiers.envs.spaces import Observations
+from tiers.envs.spaces import Observations, observation_bounds
 from tiers.envs.task import Task
 from tiers.errors import TaskError, suggest
 
@@ -64,7 +64,7 @@ def _fit(goal: Goal, task: Task) -> Goal:
             raise TaskError(f"A goal of {len(entries)} entries has {len(given)} of {name}.")
         return np.broadcast_to(default if given is None else given, len(entries))
 
-    low, high = task.bounds[:, positions(goal, observations)]
+    low, high = observation_bounds(task.observation_space)[:, positions(goal, observations)]
     is_angle = np.isin(entries, angles)
     low = spread("low", np.where(is_angle, -np.pi, low))
     high = spread("high", np.where(is_angle, np.pi, high))

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from tiers.checks import whole_number
-from tiers.errors import OptionError
+from tiers.checks import finite_numbers, whole_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,20 +37,10 @@ class Goal:
         for name in ("entries", "angles", "low", "high", "tolerance", "target"):
             if (given := getattr(self, name)) is None:
                 continue
-            values: Any = _finite_numbers(name, given)
+            values: Any = finite_numbers(f"A goal's {name}", given)
             if name in ("entries", "angles"):
                 values = tuple(whole_number(f"A goal's {name}", v, 0, 10**9) for v in values)
             object.__setattr__(self, name, values)
-
-
-def _finite_numbers(name: str, given: Any) -> tuple[float, ...]:
-    try:
-        values = tuple(np.asarray(given, float).ravel().tolist())
-    except (TypeError, ValueError):
-        values = (math.nan,)
-    if not all(map(math.isfinite, values)):
-        raise OptionError(f"A goal's {name} must be finite numbers, not {given!r}.")
-    return values
 
 
 def wrap_angle(angle: Any) -> Any:

@@ -1,6 +1,7 @@
 """What a JAX environment provides, and what one step of any environment tells an agent."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,10 @@ class JaxEnv(ABC):
     time_limit: int | None = None
     # The task's goal space, for agents that were given none.
     goal_space: Goal | None = None
+    # Its subgoals for h-DQN, likewise.
+    subgoals: Sequence[Any] | None = None
+    # A name for each entry of an observation's `wanted` and `done`.
+    task_names: Sequence[str] | None = None
 
     @abstractmethod
     def reset(self, key: Array) -> Any:

@@ -2,9 +2,16 @@
 
 import gymnasium
 
-TASKS = {"tiers/PendulumGoal-v0": ("tiers.envs.pendulum:PendulumGoal", 400)}
+TASKS = {
+    "tiers/Chain-v0": ("tiers.envs.chain:Chain", 200),
+    "tiers/CraftingWorld-v0": ("tiers.envs.crafting:CraftingWorld", 100),
+    "tiers/CraftingWorldScratch-v0": ("tiers.envs.crafting:CraftingWorldScratch", 100),
+    "tiers/FourRooms-v0": ("tiers.envs.four_rooms:FourRooms", 90),
+    "tiers/PendulumGoal-v0": ("tiers.envs.pendulum:PendulumGoal", 400),
+}
 
 TWINS = {
+    "CartPole-v1": "tiers.envs.cart_pole:CartPole",
     "MountainCarContinuous-v0": "tiers.envs.mountain_car:MountainCar",
     "Pendulum-v1": "tiers.envs.pendulum:Pendulum",
 }

@@ -1,16 +1,18 @@
-"""Between an environment's own observations and actions and the flat vectors that agents use."""
+"""Between an environment's own observations and the flat vectors that agents use."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from tiers.envs.actions import UNBOUNDED, Actions, Choices, actions_of
 from tiers.errors import TaskError
 
-# Some environments write "unbounded" as the largest float.
-_UNBOUNDED = 1e30
+# Beyond this, whole numbers are a picture or a map, which no table could list.
+_MOST_RANGES = 64
 
 
 @dataclass(frozen=True)
@@ -21,21 +23,46 @@ class Part:
     shape: tuple[int, ...]
     # For each categorical value, the first category and how many there are. Empty for numbers.
     categories: tuple[tuple[int, int], ...] = ()
+    # The same for whole numbers, whose order has a meaning.
+    ranges: tuple[tuple[int, int], ...] = field(default=(), compare=False)
 
     @property
     def size(self) -> int:
         return sum(count for _, count in self.categories) or math.prod(self.shape)
 
     def flatten(self, observation: Any, numpy: Any) -> list[Any]:
-        for step in self.path:
-            observation = observation[step]
-        values = numpy.asarray(observation).reshape(math.prod(self.shape))
+        values = self._values(observation, numpy)
         if not self.categories:
             return [values]
         return [
             values[index] == np.arange(first, first + count)
             for index, (first, count) in enumerate(self.categories)
         ]
+
+    def _values(self, observation: Any, numpy: Any) -> Any:
+        for step in self.path:
+            observation = observation[step]
+        return numpy.asarray(observation).reshape(math.prod(self.shape))
+
+
+class NumberedPart(Part):
+    """A part whose categories stay numbers."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def flatten(self, observation: Any, numpy: Any) -> list[Any]:
+        values = self._values(observation, numpy)
+        # As an index, a value out of range would quietly stand for another state.
+        if numpy is np and (ranges := self.categories or self.ranges):
+            for value, (first, count) in zip(values.tolist(), ranges, strict=True):
+                if not first <= value < first + count:
+                    raise TaskError(
+                        f"An observation holds {value}, but the environment's observation_space "
+                        f"says {first} to {first + count - 1}. Mend one or the other."
+                    )
+        return [values]
 
 
 @dataclass(frozen=True)
@@ -52,6 +79,11 @@ class Observations:
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 
+    @cached_property
+    def numbered(self) -> "Observations":
+        """The layout with one entry for each category, however many values it can take."""
+        return Observations(tuple(NumberedPart(**vars(part)) for part in self.parts))
+
     def flatten(self, observation: Any, numpy: Any = np) -> Any:
         """Always a copy. `numpy` is `jax.numpy` in compiled code."""
         pieces = [piece for part in self.parts for piece in part.flatten(observation, numpy)]
@@ -63,11 +95,17 @@ class Observations:
         return np.flatnonzero(np.repeat(inside, [part.size for part in self.parts]))
 
 
-def observation_bounds(space: spaces.Space) -> np.ndarray:
+def observation_bounds(space: spaces.Space, numbered: bool = False) -> np.ndarray:
     """Rows of low and high bounds of the flat observation, infinite where there are none."""
-    boxes: list[Any] = [spaces.flatten_space(leaf) for _, leaf in _leaves(space)]
-    bounds = np.concatenate([np.array([box.low, box.high], float) for box in boxes], axis=1)
-    return np.where(abs(bounds) < _UNBOUNDED, bounds, np.copysign(np.inf, bounds))
+
+    def of_leaf(leaf: spaces.Space) -> np.ndarray:
+        if numbered and (categories := _part((), leaf).categories):
+            return np.array([(first, first + count - 1) for first, count in categories], float).T
+        box: Any = spaces.flatten_space(leaf)
+        return np.array([box.low, box.high], float)
+
+    bounds = np.concatenate([of_leaf(leaf) for _, leaf in _leaves(space)], axis=1)
+    return np.where(abs(bounds) < UNBOUNDED, bounds, np.copysign(np.inf, bounds))
 
 
 def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple[Any, Any]]:
@@ -80,7 +118,7 @@ def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple
 
 def _part(path: tuple[str | int, ...], space: spaces.Space) -> Part:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Part(path, space.shape)
+        return Part(path, space.shape, ranges=_ranges(spaces.flatten_space(space)))
     if isinstance(space, spaces.Discrete):
         return Part(path, (), ((int(space.start), int(space.n)),))
     if isinstance(space, spaces.MultiDiscrete):
@@ -92,48 +130,11 @@ def _part(path: tuple[str | int, ...], space: spaces.Space) -> Part:
     )
 
 
-@dataclass(frozen=True)
-class Actions:
-    """Continuous actions. Agents choose each in [-1, 1], whatever its bounds."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-    @classmethod
-    def of(cls, space: spaces.Space) -> Self:
-        if not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)):
-            raise TaskError(
-                f"This agent needs continuous actions (a Box of floats), not {space}. Discrete "
-                "actions are for hierq and hdqn, which this version does not have yet."
-            )
-        low, high = tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist())
-        if not all(abs(bound) < _UNBOUNDED for bound in low + high):
-            raise TaskError(
-                "The action space is unbounded. Give the environment's action_space finite "
-                "bounds, or wrap it in gymnasium.wrappers.TransformAction with a bounded Box."
-            )
-        return cls(space.shape, str(space.dtype), low, high)
-
-    @property
-    def size(self) -> int:
-        return len(self.low)
-
-
-class ActionDecoder:
-    """Turns an agent's choice in [-1, 1] into the environment's own action."""
-
-    def __init__(self, actions: Actions) -> None:
-        self._shape = actions.shape
-        self._low, self._high = np.array([actions.low, actions.high], actions.dtype)
-        self._half_range = self._high / 2 - self._low / 2
-        self._middle = self._high / 2 + self._low / 2
-
-    def __call__(self, choice: Any, numpy: Any = np) -> Any:
-        action = self._middle + self._half_range * choice.astype(self._low.dtype)
-        # Rounding can carry the sum just past a bound.
-        return numpy.minimum(numpy.maximum(action, self._low), self._high).reshape(self._shape)
+def _ranges(box: Any) -> tuple[tuple[int, int], ...]:
+    if np.issubdtype(box.dtype, np.floating) or box.low.size > _MOST_RANGES:
+        return ()
+    bounds = zip(box.low.tolist(), box.high.tolist(), strict=True)
+    return tuple((int(low), high - low + 1) for low, high in bounds)
 
 
 @dataclass(frozen=True)
@@ -141,16 +142,26 @@ class Spec:
     """All that an agent knows of its environment. It is saved with the run."""
 
     observations: Observations
-    actions: Actions
+    actions: Actions | Choices
+    # A name for each entry of the observation's `done`, if it has `wanted` and `done`.
+    tasks: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, env: Any) -> Self:
-        return cls(Observations.of(env.observation_space), Actions.of(env.action_space))
+        observations = Observations.of(env.observation_space)
+        sizes = {part.path: part.size for part in observations.parts if not part.categories}
+        count = sizes.get(("done",), 0) if sizes.get(("done",)) == sizes.get(("wanted",)) else 0
+        names = tuple(map(str, getattr(env.unwrapped, "task_names", None) or range(count)))
+        if count and len(set(names)) != count:
+            raise TaskError(f"task_names must be {count} different names, not {names}.")
+        return cls(observations, actions_of(env.action_space), names[:count])
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         parts = tuple(Part(**_with_tuples(part)) for part in saved["observations"]["parts"])
-        return cls(Observations(parts), Actions(**_with_tuples(saved["actions"])))
+        kind = Choices if "first" in saved["actions"] else Actions
+        actions = kind(**_with_tuples(saved["actions"]))
+        return cls(Observations(parts), actions, tuple(saved.get("tasks", ())))
 
 
 def _with_tuples(value: Any) -> Any:

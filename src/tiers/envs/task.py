@@ -8,13 +8,12 @@ from functools import cache, partial
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from tiers.envs.face import GymnasiumFace, build
 from tiers.envs.goals import Goal
 from tiers.envs.protocol import JaxEnv
 from tiers.envs.registry import COMPILED
-from tiers.envs.spaces import Spec, observation_bounds
+from tiers.envs.spaces import Spec
 from tiers.errors import TaskError, suggest
 
 EnvLike = str | gymnasium.Env | JaxEnv | Callable[[], gymnasium.Env]
@@ -30,9 +29,10 @@ class Task:
     name: str  # for messages
     preset_id: str | None  # the id whose presets apply
     spec: Spec
-    bounds: np.ndarray  # rows of low and high bounds of the flat observation
+    observation_space: gymnasium.Space
     time_limit: int | None
     goal_space: Goal | None  # the environment's own
+    subgoals: Any  # likewise
     compiled: JaxEnv | None
     open: Opener  # lends a Gymnasium environment, and closes it if it made it
 
@@ -47,6 +47,9 @@ def describe(source: EnvLike) -> Task:
     with opener() as env:
         registered = env.unwrapped.spec.id if env.unwrapped.spec else None
         compiled = source if isinstance(source, JaxEnv) else None
+        if compiled is not None:
+            home = f"{type(source).__module__}:{type(source).__name__}"
+            registered = next((name for name in COMPILED if COMPILED[name] == home), None)
         if isinstance(source, str) and registered in COMPILED:
             compiled = _twin(COMPILED[registered])
         # A preset's goal names entries of the observation, so it holds only while they are intact.
@@ -57,9 +60,10 @@ def describe(source: EnvLike) -> Task:
             name=registered or type(compiled or env.unwrapped).__name__,
             preset_id=registered if intact else None,
             spec=Spec.of(env),
-            bounds=observation_bounds(env.observation_space),
+            observation_space=env.observation_space,
             time_limit=time_limit_of(env),
             goal_space=goal_space if intact and isinstance(goal_space, Goal) else None,
+            subgoals=getattr(env.unwrapped, "subgoals", None) if intact else None,
             compiled=compiled,
             open=opener,
         )

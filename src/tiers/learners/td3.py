@@ -1,14 +1,15 @@
 """The deterministic actor-critic: TD3, or DDPG with one critic, no delay and no smoothing."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
+from tiers.learners.descent import Descent, Trainable, trainable
 from tiers.learners.network import Network
 
 # Values are any number; or lie in [-1, 0], by clipping the targets or by a sigmoid as well.
@@ -24,12 +25,6 @@ class Transitions(NamedTuple):
     reward: Array
     discount: Array  # zero where there is nothing to bootstrap from
     next_inputs: Array
-
-
-class Trainable(NamedTuple):
-    weights: Array
-    target: Array
-    optimiser: Any
 
 
 class LearnerState(NamedTuple):
@@ -49,9 +44,7 @@ class TD3Learner:
     critics: int
     actor_learning_rate: float
     critic_learning_rate: float
-    decay_updates: int
-    averaging: float
-    target_rate: float
+    descent: Descent
     target_noise: float
     policy_delay: int
     action_penalty: float
@@ -66,12 +59,6 @@ class TD3Learner:
         return Network((self.inputs + self.actions, *self.hidden, 1))
 
     def init(self, generator: np.random.Generator) -> LearnerState:
-        """Built in NumPy, since each JAX operation out here would be compiled on its own."""
-
-        def trainable(weights: Any) -> Trainable:
-            moments = np.zeros((), np.int32), np.zeros_like(weights), np.zeros_like(weights)
-            return Trainable(weights, weights.copy(), optax.ScaleByAdamState(*moments))
-
         actor = self._actor.init(generator)
         critics = np.stack([self._critic.init(generator) for _ in range(self.critics)])
         no_updates = np.zeros((), np.int32)
@@ -92,9 +79,7 @@ class TD3Learner:
         """One step, and its (critic loss, mean value). `used` is 0 for actions that are padding."""
         used = used[None]
         targets = self._targets(state, batch, used, key)
-        age = state.updates.astype(jnp.float32)
-        # By the count of updates, not by the steps left, so a longer run begins as a shorter one.
-        decay = 1 / (1 + age / self.decay_updates) if self.decay_updates else 1.0
+        descend = partial(self.descent.step, updates=state.updates)
 
         def critic_loss(critics: Array) -> tuple[Array, Array]:
             values = self.value(critics, batch.inputs, batch.action * used)
@@ -102,7 +87,7 @@ class TD3Learner:
             return loss, jnp.stack([loss, values.mean()])
 
         gradient, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.weights)
-        critics = self._descend(state.critics, gradient, self.critic_learning_rate * decay)
+        critics = descend(state.critics, gradient, self.critic_learning_rate)
 
         def actor_loss(actor: Array) -> Array:
             raw = self._actor(actor, batch.inputs)
@@ -112,16 +97,14 @@ class TD3Learner:
 
         def improve(actor: Trainable) -> Trainable:
             gradient = jax.grad(actor_loss)(actor.weights)
-            return self._descend(actor, gradient, self.actor_learning_rate * decay)
+            return descend(actor, gradient, self.actor_learning_rate)
 
         if self.policy_delay == 1:
             actor = improve(state.actor)
         else:
             due = state.updates % self.policy_delay == 0
             actor = jax.lax.cond(due, improve, lambda actor: actor, state.actor)
-        # A young average spans only the last tenth of the updates, so that it does not lag.
-        rate = jnp.maximum(self.averaging, 10 / (age + 10))
-        average: Any = optax.incremental_update(actor.weights, state.average_actor, rate)
+        average = self.descent.average(state.average_actor, actor.weights, state.updates)
         return LearnerState(actor, critics, average, state.updates + 1), metrics
 
     def _targets(self, state: LearnerState, batch: Transitions, used: Array, key: Array) -> Array:
@@ -133,9 +116,3 @@ class TD3Learner:
         if self.values == "free":
             return batch.reward + batch.discount * future
         return jnp.maximum(batch.reward + batch.discount * jnp.minimum(future, 0), -1)
-
-    def _descend(self, network: Trainable, gradient: Array, step_size: Array | float) -> Trainable:
-        direction, optimiser = optax.scale_by_adam().update(gradient, network.optimiser)
-        weights = network.weights - step_size * direction
-        target: Any = optax.incremental_update(weights, network.target, self.target_rate)
-        return Trainable(weights, target, optimiser)

@@ -70,10 +70,15 @@ class Replay(Generic[Record]):
             opened_at=jnp.where(valid & closes, rings.written + 1, rings.opened_at),
         )
 
-    def draw(self, rings: Rings, level: Array | int, bits: Array) -> Place:
+    def append(self, rings: Rings, records: Record) -> Rings:
+        """For one level that relabels nothing, so that each record can be an attempt of its own."""
+        every = jnp.ones(self._shape[:2], bool)
+        return self.write(rings, jax.tree.map(lambda leaf: leaf[None], records), every, every)
+
+    def draw(self, rings: Rings, level: Array | int, bits: Array, latest: int = 10**9) -> Place:
         """One of the level's live rows, uniformly, for each random uint32. It must have some."""
         written = rings.written[level]
-        live = jnp.minimum(written, self._capacity)
+        live = jnp.minimum(written, min(latest, self._capacity))
         ends = jnp.cumsum(live)
         pick = _below(bits, ends[-1])
         env = (pick[:, None] >= ends[None]).sum(1)

@@ -11,7 +11,6 @@ from jax import Array
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import JaxEnv, Step
-from tiers.envs.spaces import ActionDecoder
 from tiers.keys import as_key, draw_key_data
 from tiers.running import loop
 from tiers.running.compiling import compile_for
@@ -80,10 +79,10 @@ class CompiledDriver:
         return state, World(states, elapsed, world.key)
 
     def _observe(self, state: Any) -> Array:
-        return self._agent.spec.observations.flatten(self._env.observe(state), jnp)
+        return self._agent.layout.flatten(self._env.observe(state), jnp)
 
     def _step_one(self, state: Any, choice: Array, elapsed: Array, key: Array) -> tuple[Any, Step]:
-        action = ActionDecoder(self._agent.spec.actions)(choice, jnp)
+        action = self._agent.spec.actions.decoder()(choice, jnp)
         state, (reward, terminated, success) = self._env.step(state, action, key)
         limit = self._env.time_limit
         return state, Step(

@@ -55,12 +55,15 @@ class RunFolder:
                 self.path.rmdir()
 
     def append_metrics(self, values: list[Any]) -> None:
-        with self._blame("write", self._metrics), self._metrics.open("a", newline="") as file:
+        with (
+            self._blame("write", self._metrics),
+            self._metrics.open("a", encoding="utf-8", newline="") as file,
+        ):
             csv.writer(file).writerow(values)
 
-    def write_weights(self, seed: int, steps: int, weights: Any) -> None:
+    def write_weights(self, seed: int, steps: int, weights: Any, counts: Any) -> None:
         path = self._weights(seed)
-        data = safetensors.numpy.save(_by_name(weights), {"steps": str(steps)})
+        data = safetensors.numpy.save(_by_name(weights, counts), {"steps": str(steps)})
         with self._blame("write", path):
             # Renamed into place, so that a reader or a crash never meets half a file.
             unfinished = path.with_suffix(".partial")
@@ -93,19 +96,20 @@ class RunFolder:
     def has_weights(self, seed: int) -> bool:
         return self._weights(seed).exists()
 
-    def read_weights(self, seed: int, like: Any) -> tuple[int, Any]:
-        """The steps that a seed trained for, and its weights as a tree shaped as `like` is."""
+    def read_weights(self, seed: int, *like: Any) -> tuple[int, Any, Any]:
+        """The steps that a seed trained for, and its weights and counts, shaped as `like` is."""
         path = self._weights(seed)
         with (
             self._blame("read", path, safetensors.SafetensorError, KeyError, TypeError, ValueError),
             safetensors.safe_open(path, "numpy") as file,
         ):
             steps = int(file.metadata()["steps"])
-            leaves = [file.get_tensor(name) for name in _by_name(like)]
-        for leaf, (name, expected) in zip(leaves, _by_name(like).items(), strict=True):
+            leaves = [file.get_tensor(name) for name in _by_name(*like)]
+        for leaf, (name, expected) in zip(leaves, _by_name(*like).items(), strict=True):
             if (leaf.shape, leaf.dtype) != (expected.shape, expected.dtype):
                 raise RunError(f"{name} in {path} does not fit the agent in run.json.")
-        return steps, jax.tree.unflatten(jax.tree.structure(like), leaves)
+        weights, counts = jax.tree.unflatten(jax.tree.structure(like), leaves)
+        return steps, weights, counts
 
     def _weights(self, seed: int) -> Path:
         return self.path / f"seed-{seed:d}.safetensors"
@@ -121,6 +125,6 @@ class RunFolder:
             raise RunError(f"{path} is damaged or was edited: {error!r}.") from error
 
 
-def _by_name(weights: Any) -> dict[str, np.ndarray]:
-    leaves = jax.tree.leaves_with_path(weights)
+def _by_name(weights: Any, counts: Any) -> dict[str, np.ndarray]:
+    leaves = jax.tree.leaves_with_path(weights) + jax.tree.leaves_with_path({"counts": counts})
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

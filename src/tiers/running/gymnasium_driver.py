@@ -16,7 +16,6 @@ from jax import Array
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
-from tiers.envs.spaces import ActionDecoder, Spec
 from tiers.envs.task import Opener
 from tiers.envs.verdicts import judge_of
 from tiers.running import loop
@@ -34,7 +33,7 @@ class GymnasiumDriver:
     def __init__(self, agent: Agent, opener: Opener) -> None:
         self._agent, self._opener = agent, opener
         state = loop.initial_state(agent, np.random.default_rng(0))
-        self._news_shape = agent.envs, 2 * agent.spec.observations.size + _SCALARS
+        self._news_shape = agent.envs, 2 * agent.layout.size + _SCALARS
         news = np.zeros(self._news_shape, np.float32)
         self._small = Packer(_small_part(state))
         self._records = Packer(
@@ -52,6 +51,7 @@ class GymnasiumDriver:
         agent, inbox = self._agent, self._inbox()
         position, small, news = self._open_inbox(inbox)
         records = np.zeros((agent.rollout, self._records.size), np.int32)
+        no_choice = agent.spec.actions.no_choice()
         records_end = len(small) + self._records.size
 
         def collect(acting: Any) -> None:
@@ -63,7 +63,9 @@ class GymnasiumDriver:
                 if index > 0:
                     records[index - 1] = outbox[len(small) : records_end]
                 if index < agent.rollout:
-                    choices = outbox[records_end:].view(np.float32).reshape(agent.envs, -1)
+                    choices = (
+                        outbox[records_end:].view(no_choice.dtype).reshape(-1, *no_choice.shape)
+                    )
                     for lane, choice in zip(lanes, choices, strict=True):
                         lane.step(choice)
 
@@ -77,9 +79,7 @@ class GymnasiumDriver:
 
         with ExitStack() as stack:
             envs = [stack.enter_context(self._opener()) for _ in news]
-            lanes = [
-                _Lane(e, agent.spec, row, generator) for e, row in zip(envs, news, strict=True)
-            ]
+            lanes = [_Lane(e, agent, row, generator) for e, row in zip(envs, news, strict=True)]
             yield advance
 
     def _inbox(self) -> np.ndarray:
@@ -119,11 +119,11 @@ class _Lane:
     """One environment, which writes what happens to it into its row of the news."""
 
     def __init__(
-        self, env: gymnasium.Env, spec: Spec, row: np.ndarray, generator: np.random.Generator
+        self, env: gymnasium.Env, agent: Agent, row: np.ndarray, generator: np.random.Generator
     ) -> None:
         self._env, self._judge = env, judge_of(env)
-        self._flatten, self._decode = spec.observations.flatten, ActionDecoder(spec.actions)
-        size = spec.observations.size
+        self._flatten, self._decode = agent.layout.flatten, agent.spec.actions.decoder()
+        size = agent.layout.size
         self._arrival, self._departure, self._scalars = np.split(row, [size, 2 * size])
         # Far above the small seeds that evaluation uses.
         seed = int(generator.integers(2**31, 2**32))

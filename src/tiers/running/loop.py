@@ -72,13 +72,17 @@ def digest(agent: Agent, state: State, step: Step) -> tuple[State, Any]:
     totals = jnp.stack([total, length, successes > 0], dtype=jnp.float32).sum(1)
     counts = jnp.stack([ended, ended, ended & judged], dtype=jnp.float32).sum(1)
     tally = _add(state.tally, 0, Means(totals, counts))
+    if agent.spec.tasks:
+        done = ended[:, None] & (step.observation[:, agent.layout.positions("done")] > 0)
+        means = Means(done.sum(0, jnp.float32), jnp.full(done.shape[1], counts[0]))
+        tally = _add(tally, len(_EPISODE_METRICS), means)
     steps = state.steps + agent.envs
     state = state._replace(
         carry=select(ended, jax.tree.map(lambda leaf: leaf[None], agent.start()), carry),
         episodes=jnp.where(ended[:, None], 0, episodes),
         judged=judged,
         steps=steps,
-        tally=_add(tally, len(_EPISODE_METRICS), agent.measure(records)),
+        tally=_add(tally, len(_episode_metrics(agent)), agent.measure(records)),
         faults=_note_faults(state.faults, steps, step.observation, step.reward),
     )
     return state, records
@@ -87,7 +91,7 @@ def digest(agent: Agent, state: State, step: Step) -> tuple[State, Any]:
 def learn(agent: Agent, state: State) -> State:
     key = jax.random.fold_in(as_key(state.key), 2 * state.steps + 1)
     learners, means = agent.learn(state.learners, state.memory, state.steps, key)
-    offset = len(_EPISODE_METRICS) + len(agent.record_metrics)
+    offset = len(_episode_metrics(agent)) + len(agent.record_metrics)
     return state._replace(learners=learners, tally=_add(state.tally, offset, means))
 
 
@@ -101,7 +105,7 @@ def select(flags: Array, chosen: Any, other: Any) -> Any:
 
 
 def metric_names(agent: Agent) -> tuple[str, ...]:
-    return _EPISODE_METRICS + agent.record_metrics + agent.learning_metrics
+    return _episode_metrics(agent) + agent.record_metrics + agent.learning_metrics
 
 
 def empty_tally(agent: Agent) -> Any:
@@ -115,6 +119,10 @@ def read_tally(agent: Agent, tally: np.ndarray) -> dict[str, float | None]:
         for name, total, count in zip(metric_names(agent), totals, counts, strict=True)
     }
     return {"episodes": int(counts[0]), **means}
+
+
+def _episode_metrics(agent: Agent) -> tuple[str, ...]:
+    return _EPISODE_METRICS + tuple(f"done_{task}" for task in agent.spec.tasks)
 
 
 def _note_faults(faults: Array, step: Array, observations: Array, rewards: Any) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -60,13 +60,18 @@ def make_plan(
     task = describe(env)
     chosen = {item.name: getattr(agent, item.name) for item in options_of(agent)}
     preset, preset_steps = presets.look_up(agent.name, task.preset_id, chosen)
-    agent = type(agent)(**preset | agent.given).fitted(task)
+    given = agent.given
+    agent = type(agent)(**preset | given)
 
     if seeds * agent.envs > 1 and task.id is None and task.has_one_instance():
-        raise TaskError(
-            "An environment instance serves one seed and one environment. For more, pass a "
-            "function that makes a new one, such as lambda: gymnasium.make(...)."
-        )
+        if seeds * given.get("envs", 1) > 1:
+            raise TaskError(
+                "An environment instance serves one seed and one environment. For more, pass a "
+                "function that makes a new one, such as lambda: gymnasium.make(...)."
+            )
+        # Only the preset asked for more. The one makes up their steps between rounds of learning.
+        agent = replace(agent, envs=1, rollout=given.get("rollout", agent.envs * agent.rollout))
+    agent = agent.fitted(task)
     if backend == "compiled" and task.compiled is None:
         raise TaskError(
             f"{task.name} has no compiled form as it was given. Use backend gymnasium, or an id "

@@ -11,7 +11,6 @@ from jax import Array
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
-from tiers.envs.spaces import ActionDecoder
 from tiers.errors import TaskError
 from tiers.running.compiling import compile_for
 
@@ -20,8 +19,8 @@ class Policy:
     """Acts without exploration. Call `reset` at the start of each episode."""
 
     def __init__(self, agent: Agent, weights: Any) -> None:
-        self._agent, self._weights = agent, weights
-        self._decode = ActionDecoder(agent.spec.actions)
+        self.agent, self.weights = agent, weights
+        self._decode = agent.spec.actions.decoder()
         self.reset()
 
     def reset(self) -> None:
@@ -29,41 +28,43 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         try:
-            flat = self._agent.spec.observations.flatten(observation)
+            flat = self.agent.layout.flatten(observation)
         except (LookupError, TypeError, ValueError) as error:
             raise TaskError(
                 f"The policy takes one observation like those it trained on ({error!r}). "
                 "Note that env.reset() returns the pair (observation, info)."
             ) from error
         if self._carry is None:
-            self._carry, choice = self._program(self._on_device, self._agent.start(), flat, True)
+            self._carry, choice = self._program(self._on_device, self.agent.start(), flat, True)
         else:
             self._carry, choice = self._program(self._on_device, self._carry, flat, False)
         return self._decode(np.asarray(choice))
 
     @property
-    def subgoals(self) -> tuple[np.ndarray, ...]:
+    def subgoals(self) -> tuple[Any, ...]:
         """What each level is pursuing, lowest first. Empty until an episode's first action."""
-        return () if self._carry is None else self._agent.subgoals(self._carry)
+        return () if self._carry is None else self.agent.pursuits(self._carry)
 
     @cached_property
     def _on_device(self) -> Any:
-        return jax.device_put(self._weights)
+        return jax.device_put(self.weights)
 
     @cached_property
     def _program(self) -> Callable[..., Any]:
-        return _compile(self._agent)
+        return _compile(self.agent)
 
 
 @lru_cache(maxsize=16)
 def _compile(agent: Agent) -> Callable[..., Any]:
     weights = agent.untrained_policy()
-    observation = np.zeros(agent.spec.observations.size, np.float32)
-    return compile_for(partial(_act, agent), weights, agent.start(), observation, True, donate=1)
+    observation = np.zeros(agent.layout.size, np.float32)
+    return compile_for(
+        partial(next_choice, agent), weights, agent.start(), observation, True, donate=1
+    )
 
 
-def _act(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:
-    # An observation is all that a deployed policy hears of its last step.
+def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:
+    """The new carry and the choice. The observation is all that it hears of its last step."""
     no = jnp.asarray(False)
     observed, _ = agent.observe(carry, Step(observation, jnp.float32(0), no, no, no, no))
     carry = jax.tree.map(partial(jnp.where, first), carry, observed)

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tiers.agents import agent_class
 from tiers.agents.base import Agent
 from tiers.checks import whole_number
@@ -24,6 +26,7 @@ class Trained(NamedTuple):
     seed: int
     steps: int
     weights: Any
+    counts: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +51,14 @@ class Run:
 
     def policy(self, index: int = 0) -> Policy:
         """The policy of `seeds[index]`."""
-        index = whole_number("A policy's index in run.seeds", index, 0, len(self.trained) - 1)
-        return Policy(self.agent, self.trained[index].weights)
+        return Policy(self.agent, self._seed(index).weights)
+
+    def experience(self, index: int = 0) -> dict[str, Any]:
+        """What `seeds[index]` met in training: its `visits`, and for h-DQN its subgoals' fate."""
+        return self.agent.experience(self._seed(index).counts)
+
+    def _seed(self, index: int) -> Trained:
+        return self.trained[whole_number("An index in run.seeds", index, 0, len(self.trained) - 1)]
 
     def evaluate(
         self, episodes: int = 100, seed: int = 0, env: EnvLike | None = None
@@ -85,7 +94,8 @@ def load(path: str | Path) -> Run:
     with folder.read_record() as record:
         agent = agent_class(record["agent"])(**record["options"])
         agent = replace(agent, spec=Spec.from_json(record["spec"]))
-        like = agent.untrained_policy()
+        learners = agent.init(np.random.default_rng(0))[0]
+        like = agent.acting(learners, training=False), agent.counts(learners)
         seeds = [seed for seed in record["seeds"] if folder.has_weights(seed)]
         # Gymnasium would import the module of a module:Id.
         env = record["env"] if isinstance(record["env"], str) and ":" not in record["env"] else None
@@ -93,5 +103,5 @@ def load(path: str | Path) -> Run:
         raise RunError(f"{folder.path} holds no weights: its training stopped before it saved any.")
     if missing := sorted(set(record["seeds"]) - set(seeds)):
         logging.getLogger("tiers").warning("%s has no weights for seeds %s.", folder.path, missing)
-    trained = tuple(Trained(seed, *folder.read_weights(seed, like)) for seed in seeds)
+    trained = tuple(Trained(seed, *folder.read_weights(seed, *like)) for seed in seeds)
     return Run(agent, env, folder.path, folder.read_metrics, trained)

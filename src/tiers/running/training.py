@@ -23,7 +23,6 @@ from tiers.running.policy import Policy
 from tiers.running.run import Run, Trained
 from tiers.running.threads import interleave
 
-STEPS_BETWEEN_REPORTS = 1000
 SECONDS_BETWEEN_SAVES = 30
 
 Driver = CompiledDriver | GymnasiumDriver
@@ -33,7 +32,7 @@ _compiled_driver = lru_cache(maxsize=8)(CompiledDriver)
 
 @dataclass(frozen=True)
 class Progress:
-    """What the callback gets, about every 1,000 steps of each seed."""
+    """What the callback gets, about every `report_every` steps of each seed."""
 
     seed: int
     steps: int  # of this seed
@@ -120,7 +119,7 @@ def _train_seed(
 ) -> Generator[tuple[Trained, Row], None, None]:
     agent, began = plan.agent, time.perf_counter()
     rollout = agent.envs * agent.rollout
-    stride = math.ceil(STEPS_BETWEEN_REPORTS / rollout) * rollout
+    stride = math.ceil(agent.report_every / rollout) * rollout
     agent_generator, env_generator = np.random.default_rng(seed).spawn(2)
     state = jax.device_put(loop.initial_state(agent, agent_generator))
     with driver.open(env_generator) as advance:
@@ -130,11 +129,12 @@ def _train_seed(
                 state._replace(tally=loop.empty_tally(agent)), (steps - start) // rollout
             )
             # Copies, because the next call reuses the state's memory.
-            weights = jax.tree.map(np.array, agent.acting(state.learners, training=False))
+            kept = agent.acting(state.learners, training=False), agent.counts(state.learners)
+            weights, counts = jax.tree.map(np.array, kept)
             tally = np.array(state.tally)
             _check_finite(seed, steps, np.array(state.faults), [tally, *jax.tree.leaves(weights)])
             row = _row(agent, seed, steps, time.perf_counter() - began, tally)
-            yield Trained(seed, steps, weights), row
+            yield Trained(seed, steps, weights, counts), row
 
 
 def _row(agent: Agent, seed: int, steps: int, seconds: float, tally: np.ndarray) -> Row:

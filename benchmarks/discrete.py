@@ -1,0 +1,152 @@
+"""h-DQN, HierQ and the flat baselines, with their presets, on seeds that nothing was tuned on.
+
+Prints a table and writes every seed to results/discrete.csv. Rows already there are kept, so delete
+the file to measure again. Words on the command line keep only the rows whose names hold them all.
+"""
+
+import math
+import sys
+from functools import cache, partial
+from itertools import combinations
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tables import measure_missing, with_interval
+
+import tiers
+from tiers.envs.crafting import TASKS
+from tiers.running.policy import next_choice
+
+SEEDS = range(100, 110)
+FIRST_RESET = 10_000
+COLUMNS = ["task", "agent", "seed", "steps", "success", "return", "detour", "steps_to_80", "found"]
+
+# Of the lists of two to four tasks, one in five is for testing, and another was for tuning.
+LISTS = [names for count in (1, 2, 3, 4) for names in combinations(TASKS, count)]
+HELD_OUT, TUNED_ON = LISTS[len(TASKS) :: 5], LISTS[len(TASKS) + 2 :: 5]
+TRAINED_ON = [names for names in LISTS if names not in HELD_OUT + TUNED_ON]
+
+decode = gymnasium.make("Taxi-v4").unwrapped.decode
+TAXI_SUBGOALS = [
+    tiers.Subgoal("aboard", states=[s for s in range(500) if [*decode(s)][2] == 4]),
+    tiers.Subgoal("delivered", states=[s for s in range(500) if len({*[*decode(s)][2:]}) == 1]),
+]
+
+# Each task's environment for training, that for testing, and its number of episodes.
+TASKS_BY_NAME = {
+    "Crafting": (tiers.CraftingWorld(), None, 500),
+    "Scratch": (tiers.CraftingWorldScratch(), None, 500),
+    "Held-out lists": (tiers.CraftingWorld(TRAINED_ON), tiers.CraftingWorld(HELD_OUT), 500),
+    "Rooms 15": (tiers.FourRooms(15), None, 1000),
+    "Rooms 21": (tiers.FourRooms(21), None, 500),
+    "Chain": (tiers.Chain(), None, 4000),
+    "Taxi": ("Taxi-v4", None, 1000),
+}
+FLAT = {"q": tiers.QLearning(), "dqn": tiers.DQN()}
+ON_ROOMS = FLAT | {f"hierq {levels}": tiers.HierQ(levels=levels) for levels in (1, 2, 3)}
+AGENTS = {
+    "Crafting": {"dqn": tiers.DQN()},
+    "Scratch": {"dqn": tiers.DQN()},
+    "Held-out lists": {},
+    "Rooms 15": ON_ROOMS | {"hdqn, all cells": tiers.HDQN(discover=0)},
+    "Rooms 21": ON_ROOMS,
+    "Chain": FLAT,
+    "Taxi": {"hdqn, two subgoals": tiers.HDQN(subgoals=TAXI_SUBGOALS)},
+}
+AGENTS = {task: {"hdqn": tiers.HDQN()} | others for task, others in AGENTS.items()}
+STEPS = {("Taxi", "hdqn, two subgoals"): 150_000}
+
+
+@cache
+def quick_success(agent, env):
+    """A compiled function from weights to their share of successes over 200 fixed episodes."""
+
+    def episode(weights, key):
+        def step(loop):
+            state, carry, elapsed, _, _ = loop
+            observation = agent.layout.flatten(env.observe(state), jnp)
+            carry, action = next_choice(agent, weights, carry, observation, elapsed == 0)
+            state, outcome = env.step(state, action, jax.random.fold_in(key, elapsed))
+            return state, carry, elapsed + 1, outcome.terminated, outcome.success
+
+        start = env.reset(key), agent.start(), 0, False, False
+        return jax.lax.while_loop(lambda x: (x[2] < env.time_limit) & ~x[3], step, start)[4]
+
+    keys = jax.random.split(jax.random.key(0, impl="philox4x32"), 200)
+    return jax.jit(lambda weights: jax.vmap(partial(episode, weights))(keys).mean())
+
+
+class Detour(gymnasium.Wrapper):
+    """Adds up, over the episodes that succeed, the steps taken and the fewest that would do."""
+
+    taken = fewest = 0
+
+    def reset(self, **arguments):
+        observation, info = self.env.reset(**arguments)
+        free = ~self.unwrapped.jax_env.walls
+        near = np.zeros_like(free)
+        near[tuple(observation["achieved_goal"])] = True
+        self.steps = self.distance = 0
+        while not near[tuple(observation["desired_goal"])]:
+            near = free & np.any([np.roll(near, by, axis) for by in (1, -1) for axis in (0, 1)], 0)
+            self.distance += 1
+        return observation, info
+
+    def step(self, action):
+        result = self.env.step(action)
+        self.steps += 1
+        if result[4]["is_success"]:
+            self.taken, self.fewest = self.taken + self.steps, self.fewest + self.distance
+        return result
+
+
+def measure(job):
+    task, name, seed = job
+    env, test_env, episodes = TASKS_BY_NAME[task]
+    test_env, first = test_env or env, []
+
+    def check(progress):
+        policy = progress.policy
+        if not first and quick_success(policy.agent, test_env)(policy.weights) >= 0.8:
+            first.append(progress.steps)
+
+    timed = task not in ("Chain", "Taxi")
+    steps, callback = STEPS.get((task, name)), check if timed else None
+    run = tiers.train(AGENTS[task][name], env, steps=steps, seed=seed, callback=callback)
+    detour = found = None
+    if rooms := isinstance(env, tiers.FourRooms):
+        test_env = Detour(gymnasium.make("tiers/FourRooms-v0", size=len(env.walls)))
+    [score] = run.evaluate(episodes, FIRST_RESET, test_env)["seeds"]
+    if rooms:
+        detour = round(test_env.taken / test_env.fewest, 4)
+        if discovered := run.experience().get("discovered"):
+            found = len(set(discovered) & set(env.hallways))
+    first = min(first, default=math.inf) if timed else None
+    return [*job, score["steps"], score["success"], round(score["return"], 4), detour, first, found]
+
+
+def main():
+    pairs = [(task, name) for task in AGENTS for name in AGENTS[task]]
+    pairs = [pair for pair in pairs if all(word in " ".join(pair) for word in sys.argv[1:])]
+    jobs = {(*pair, seed): (*pair, seed) for pair in pairs for seed in SEEDS}
+    results = measure_missing("discrete", COLUMNS, jobs, measure)
+
+    print("| Task | Agent | Steps | Success | Return | Detour | Steps to 80% | Hallways | Worst |")
+    print("|---" * 9 + "|")
+    styles = [(np.mean, ".1%"), (np.mean, ".3f"), (np.mean, ".3f"), (np.median, ",.0f")]
+    for pair in pairs:
+        rows = [row for row in results if (row["task"], row["agent"]) == pair]
+        columns = [np.array([float(r[name]) for r in rows if r[name]]) for name in COLUMNS[4:]]
+        cells = [
+            with_interval(values, *style) if len(values) else ""
+            for values, style in zip(columns, styles, strict=False)
+        ]
+        found = f"{(columns[4] == 4).sum()} of {len(rows)}" if len(columns[4]) else ""
+        worst = ", ".join(f"{values.min():.3f}" for values in columns[:2] if len(values))
+        print("|", " | ".join([*pair, f"{int(rows[0]['steps']):,}", *cells, found, worst]), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,371 @@
+"""Hierarchical DQN (Kulkarni, Narasimhan, Saeedi and Tenenbaum, arXiv 1604.06057).
+
+The meta-controller picks a subgoal, the controller acts until the internal critic says that it is
+reached, and each learns from a replay of its own. Level 0 is the controller.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers.agents.base import Means
+from tiers.agents.deep_q import DeepQ, Scales, one_hot
+from tiers.agents.discrete import choose
+from tiers.agents.features import Features
+from tiers.agents.internal_critic import InternalCritic
+from tiers.agents.options import inherited, option
+from tiers.agents.subgoal_book import Evidence, Standing
+from tiers.agents.tables import check_table
+from tiers.envs.protocol import Step
+from tiers.envs.states import States
+from tiers.envs.subgoal_fitting import fit_subgoals
+from tiers.envs.subgoals import MOST_SUBGOALS, Subgoals
+from tiers.envs.task import Task
+from tiers.learners.dqn import Transitions
+from tiers.learners.dqn_table import TableLearner
+from tiers.learners.normaliser import Normaliser
+from tiers.memory.ring import Replay, Rings
+
+CONTROLLER, META = 0, 1
+
+# With more states than this as its subgoals, the meta-controller needs discovery to thin them.
+_FEW_STATES, _USUALLY_DISCOVERED = 16, 8
+
+
+class Learners(NamedTuple):
+    levels: tuple[Any, ...]
+    owed: Array
+    scales: Scales
+    meta_epsilon: Array
+    standing: Standing
+    discovered: Array
+    visits: dict[str, Array]
+
+
+class Acting(NamedTuple):
+    controller: Array
+    meta: Array
+    normaliser: Normaliser
+    meta_epsilon: Array
+    success_rate: Array
+    discovered: Array
+
+
+class Memory(NamedTuple):
+    rings: Rings
+    standing: Standing
+    evidence: Evidence | None
+
+
+class Carry(NamedTuple):
+    observation: Array
+    action: Array
+    subgoal: Array
+    origin: Array  # the observation in which the subgoal was picked
+    gathered: Array  # reward since then, discounted
+    tries: Array  # steps since then; at 0 the meta-controller decides
+    intrinsic: Array  # subgoals reached in this episode
+
+
+class Record(NamedTuple):
+    """A step for the controller, or a whole attempt for the meta-controller."""
+
+    observation: Array
+    subgoal: Array
+    action: Array
+    reward: Array  # the environment's
+    discount: Array
+    next_observation: Array
+
+
+class Records(NamedTuple):
+    rows: Record  # by level
+    closes: Array  # the attempt
+    reached: Array
+    intrinsic: Array
+    won: Array  # this and the rest are of the episode
+    terminated: Array
+    ended: Array
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class HDQN(DeepQ):
+    """A meta-controller that picks subgoals for reward, and a controller that reaches them."""
+
+    name = "hdqn"
+    default_steps = 300_000
+
+    subgoals: Subgoals | None = option(None, "a list of states, or of tiers.Subgoal's fields")
+    discover: int | None = option(
+        None, "offer only this many bottlenecks, and what pays; 0 offers all", 0, MOST_SUBGOALS
+    )
+    horizon: int = option(30, "steps that the controller has for a subgoal", 1, 10**6)
+    tables: bool | None = option(None, "tables for networks; if unset, when states are subgoals")
+    table_rate: float = option(0.5, "the share of an error that a table's update mends")
+
+    all_subgoals: bool = option(True, "let each step teach the controller every subgoal")
+    focus: float = option(8.0, "the weight of the subgoal that it pursued, among them", 1, 1000)
+    controller_discount: float = option(0.9, "`discount` for the controller")
+    controller_epsilon: float = option(0.5, "its `epsilon` for a subgoal that it never reaches")
+    least_controller_epsilon: float = option(0.02, "and for one that it always reaches")
+
+    hindsight: bool = option(True, "also credit the subgoals that an attempt really ended on")
+    decision_discount: float = option(1.0, "a further discount for each subgoal that is picked")
+    meta_hidden: tuple[int, ...] = option((64, 64), "`hidden` of the meta-controller", 1, 4096)
+    meta_learning_rate: float = option(1e-3, "its `learning_rate`")
+    meta_updates_per_step: float = option(0.05, "its `updates_per_step`", 0, 1000)
+    meta_replay: int = option(20_000, "the latest attempts that it learns from", 1, 10**7)
+
+    hidden: tuple[int, ...] = inherited(DeepQ, "hidden", (128, 64))
+    updates_per_step: float = inherited(DeepQ, "updates_per_step", 0.1)
+    learning_rate: float = inherited(DeepQ, "learning_rate", 2e-3)
+    target_rate: float = inherited(DeepQ, "target_rate", 0.2)
+    double: bool = inherited(DeepQ, "double", False)
+    epsilon: float = inherited(DeepQ, "epsilon", 0.1)
+    epsilon_steps: int = inherited(DeepQ, "epsilon_steps", 50_000)
+
+    def resolved(self, task: Task) -> dict[str, Any]:
+        subgoals = fit_subgoals(self.subgoals, task)
+        states = States(task.spec.observations.numbered)
+        unnamed = self.subgoals is None and all(subgoal.name is None for subgoal in subgoals)
+        many = unnamed and len(subgoals) > _FEW_STATES
+        discover = many * _USUALLY_DISCOVERED if self.discover is None else self.discover
+        # A network can share nothing between states that are bare numbers.
+        tables = many and len(states.shape) == 1 if self.tables is None else self.tables
+        if tables:
+            values = states.count * len(subgoals) * (task.spec.actions.size + 1)
+            check_table(self.name, task, states, values)
+        return {"subgoals": subgoals, "discover": discover, "tables": tables}
+
+    @cached_property
+    def critic(self) -> InternalCritic:
+        return InternalCritic(self.subgoals or (), self.spec)
+
+    @cached_property
+    def views(self) -> tuple[Any, ...]:
+        """What each level sees. The task is the meta-controller's concern alone."""
+        hidden: Any = self.critic.hidden_from_controller, []
+        if not self.tables:
+            return tuple(Features(self.spec, columns) for columns in hidden)
+        everything = np.arange(self.layout.size)
+        return tuple(States(self.layout, np.setdiff1d(everything, columns)) for columns in hidden)
+
+    def inputs(self, level: int, normaliser: Normaliser, observations: Array) -> Array:
+        view = self.views[level]
+        return view.index(observations) if self.tables else view(normaliser, observations)
+
+    @cached_property
+    def levels(self) -> tuple[Any, Any]:
+        (lower, upper), actions, subgoals = self.views, self.spec.actions.size, self.critic.size
+        if self.tables:
+            return (
+                TableLearner(lower.count, actions, subgoals, self.table_rate, self.descent),
+                TableLearner(upper.count, subgoals, 1, self.table_rate, self.descent),
+            )
+        own: Any = {"hidden": self.meta_hidden, "learning_rate": self.meta_learning_rate}
+        return (
+            self._learner(lower.size, actions, subgoals, squashed=True),
+            self._learner(upper.size, subgoals, action_gap=0, **own),
+        )
+
+    @cached_property
+    def memory(self) -> Replay[Record]:
+        observation, whole, _, _, number, *_ = self.start()
+        return self.rings_of(Record(observation, whole, whole, number, number, observation))
+
+    @property
+    def update_rates(self) -> tuple[float, ...]:
+        return self.updates_per_step, self.meta_updates_per_step
+
+    def init(self, generator: np.random.Generator) -> tuple[Learners, Memory]:
+        size = self.critic.size
+        arrays = (
+            tuple(level.init(generator) for level in self.levels),
+            np.zeros(2, np.float32),
+            Scales.empty(self.layout.size),
+            np.ones((), np.float32),
+            Standing.empty(size),
+            np.zeros(size, bool),
+            self.no_visits(),
+        )
+        evidence = Evidence.empty(self.envs, size) if self.discover else None
+        return Learners._make(arrays), Memory(self.memory.init(), Standing.empty(size), evidence)
+
+    def acting(self, learners: Learners, *, training: bool) -> Acting:
+        levels = zip(self.levels, learners.levels, strict=True)
+        controller, meta = (level.weights(state, training=training) for level, state in levels)
+        rest = learners.meta_epsilon, learners.standing.success_rate, learners.discovered
+        return Acting(controller, meta, learners.scales.normaliser, *rest)
+
+    def start(self) -> Carry:
+        observation = np.zeros(self.layout.size, np.float32)
+        whole, number = np.zeros((), np.int32), np.zeros((), np.float32)
+        return Carry._make((observation, whole, whole, observation, number, whole, number))
+
+    def act(
+        self, acting: Acting, carry: Carry, observation: Array, key: Any
+    ) -> tuple[Carry, Array]:
+        def values(level: int) -> Array:
+            inputs = self.inputs(level, acting.normaliser, observation[None])
+            return self.levels[level].values(acting[level], inputs)[0]
+
+        keys = (None, None) if key is None else jax.random.split(key)
+        [unmet], [offered] = self.choices(acting.discovered, observation[None])
+        ranked = jnp.where(offered, values(META)[:, 0], -jnp.inf)
+        deciding = carry.tries == 0
+        picked = choose(ranked, acting.meta_epsilon, keys[META], unmet)
+        subgoal = jnp.where(deciding, picked, carry.subgoal)
+
+        rate = acting.success_rate[subgoal]
+        epsilon = rate * self.least_controller_epsilon + (1 - rate) * self.controller_epsilon
+        action = choose(values(CONTROLLER)[:, subgoal], epsilon, keys[CONTROLLER])
+        origin = jnp.where(deciding, observation, carry.origin)
+        return Carry(observation, action, subgoal, origin, *carry[4:]), action
+
+    def choices(self, discovered: Array, observations: Array) -> tuple[Array, Array]:
+        """The subgoals that exploration may pick, and those that the meta-controller ranks."""
+        unmet = _narrowed(True, ~self.critic.holds(observations))
+        if not self.discover:
+            return unmet, unmet
+        # In a goal task, the state that pays is the goal.
+        paying = self.critic.has_goal and self.critic.holds_at_goal(observations)
+        return unmet, _narrowed(unmet, discovered[None] | paying)
+
+    def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
+        seen = step.observation
+        reached = self.critic.holds(seen[None])[0, carry.subgoal]
+        ended = step.terminated | step.truncated
+        moved = self.critic.task_moved(carry.observation, seen)
+        closes = reached | ended | moved | (carry.tries + 1 == self.horizon)
+        weight = np.float32(self.discount) ** carry.tries
+        gathered = carry.gathered + weight * step.reward
+
+        done = step.success | (step.terminated & self.critic.task_done(seen))
+        # The controller cannot see the task, so to it the world goes on after the task is done.
+        dead_end = step.terminated & ~(done & bool(self.critic.hidden_from_controller))
+        onward = np.float32(self.controller_discount) * ~dead_end
+        meta_onward = weight * (self.discount * self.decision_discount) * ~step.terminated
+        rows = jax.tree.map(
+            lambda *levels: jnp.stack(levels),
+            Record(carry.observation, carry.subgoal, carry.action, step.reward, onward, seen),
+            Record(carry.origin, carry.subgoal, carry.action, gathered, meta_onward, seen),
+        )
+        won = done | (~step.judged & step.terminated & (step.reward > 0))
+        carry = carry._replace(
+            gathered=jnp.where(closes, 0, gathered),
+            tries=jnp.where(closes, 0, carry.tries + 1),
+            intrinsic=carry.intrinsic + reached,
+        )
+        return carry, Records(rows, closes, reached, carry.intrinsic, won, step.terminated, ended)
+
+    def store(self, memory: Memory, records: Records) -> Memory:
+        rows = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records.rows)
+        valid = jnp.stack([jnp.ones_like(records.closes), records.closes])
+        closed = one_hot(rows.subgoal[META], self.critic.size) & records.closes[:, None]
+        evidence = memory.evidence
+        if evidence is not None:
+            before, after = map(self.critic.holds, (rows.observation[0], rows.next_observation[0]))
+            outcome = rows.reward[0], records.won, records.terminated, records.ended
+            evidence = evidence.add(before, after, *outcome)
+        rings = self.memory.write(memory.rings, rows, valid, valid)
+        return Memory(rings, memory.standing.add(closed, records.reached), evidence)
+
+    def learn(
+        self, learners: Learners, memory: Memory, steps: Array, key: Array
+    ) -> tuple[Learners, Means]:
+        rings, discovered = memory.rings, learners.discovered
+        newest = self.memory.read(rings, self.memory.newest(rings, self.rollout))
+        scales = learners.scales.update(newest.observation, newest.reward)
+        if memory.evidence is not None and self.discover:
+            discovered = memory.evidence.bottlenecks(self.discover)
+            if not self.critic.has_goal:
+                discovered |= memory.evidence.payers(self.discover)
+
+        counts, owed = self.updates_due(learners.owed, steps, rings.written.max(1) > 0)
+        samplers = (
+            partial(self.sample_steps, scales, rings),
+            partial(self.sample_attempts, scales, rings, discovered),
+        )
+        work = self.levels, learners.levels, samplers, counts, jax.random.split(key)
+        levels, totals = zip(*map(self._train, *work), strict=True)
+        epsilon = jnp.where(levels[META].updates > 0, self.epsilon_at(steps), 1)
+        visits = self.visited(learners.visits, newest.next_observation)
+        means = Means(jnp.stack(totals, axis=1).ravel(), jnp.tile(counts, 2).astype(jnp.float32))
+        return Learners(levels, owed, scales, epsilon, memory.standing, discovered, visits), means
+
+    def sample_steps(self, scales: Scales, rings: Rings, bits: Array) -> Transitions:
+        """For the controller. A step pays 1 to every subgoal that it reaches."""
+        rows = self.memory.read(rings, self.memory.draw(rings, CONTROLLER, bits))
+        reached = self.critic.holds(rows.next_observation)
+        pursued = one_hot(rows.subgoal, self.critic.size)
+        weight = jnp.where(pursued, self.focus, float(self.all_subgoals))
+        return Transitions(
+            inputs=self.inputs(CONTROLLER, scales.normaliser, rows.observation),
+            weight=one_hot(rows.action, self.spec.actions.size)[:, :, None] * weight[:, None],
+            reward=reached.astype(jnp.float32),
+            discount=rows.discount[:, None] * ~reached,
+            next_inputs=self.inputs(CONTROLLER, scales.normaliser, rows.next_observation),
+        )
+
+    def sample_attempts(
+        self, scales: Scales, rings: Rings, discovered: Array, bits: Array
+    ) -> Transitions:
+        """For the meta-controller. Older attempts tell of a controller that is no more."""
+        latest = max(self.meta_replay // self.envs, 1)
+        rows = self.memory.read(rings, self.memory.draw(rings, META, bits, latest))
+        taken = one_hot(rows.subgoal, self.critic.size)
+        if self.hindsight:
+            taken |= self.critic.holds(rows.next_observation) & ~self.critic.holds(rows.observation)
+        return Transitions(
+            inputs=self.inputs(META, scales.normaliser, rows.observation),
+            weight=taken[:, :, None],
+            reward=rows.reward[:, None] / scales.largest_reward,
+            discount=rows.discount[:, None],
+            next_inputs=self.inputs(META, scales.normaliser, rows.next_observation),
+            allowed=self.choices(discovered, rows.next_observation)[1],
+        )
+
+    @property
+    def learning_metrics(self) -> tuple[str, ...]:
+        return "critic_loss_0", "critic_loss_1", "value_0", "value_1"
+
+    @property
+    def record_metrics(self) -> tuple[str, ...]:
+        return "intrinsic_return", "reached_0"
+
+    def measure(self, records: Records) -> Means:
+        totals = jnp.stack([records.intrinsic * records.ended, records.reached])
+        return Means(totals.sum(1), jnp.stack([records.ended, records.closes]).sum(1, jnp.float32))
+
+    def pursuits(self, carry: Carry) -> tuple[Any, ...]:
+        return (self._labels[int(carry.subgoal)],)
+
+    def counts(self, learners: Learners) -> dict[str, Any]:
+        picked, reached, _ = learners.standing
+        own = {"picked": picked, "reached": reached, "discovered": learners.discovered}
+        return super().counts(learners) | own
+
+    def experience(self, counts: dict[str, Any]) -> dict[str, Any]:
+        picked, reached, discovered = (
+            dict(zip(self._labels, counts[name].tolist(), strict=True))
+            for name in ("picked", "reached", "discovered")
+        )
+        found = [label for label in discovered if discovered[label]]
+        own = {"picked": picked, "reached": reached, "discovered": found}
+        return super().experience(counts) | own
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return [subgoal.label for subgoal in self.subgoals or ()]
+
+
+def _narrowed(flags: Any, wish: Array) -> Array:
+    """In each row, the flags that are also wished for; or all of them, if none is."""
+    both = flags & wish
+    return both | (flags & ~both.any(1, keepdims=True))

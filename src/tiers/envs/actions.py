@@ -1,0 +1,75 @@
+"""Between what an agent chooses and the environment's own action."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tiers.errors import TaskError
+
+# Some environments write "unbounded" as the largest float.
+UNBOUNDED = 1e30
+
+# Takes a choice and, in compiled code, `jax.numpy`.
+Decoder = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Continuous actions. Agents choose each in [-1, 1], whatever its bounds."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    def no_choice(self) -> np.ndarray:
+        return np.zeros(self.size, np.float32)
+
+    def decoder(self) -> Decoder:
+        low, high = np.array([self.low, self.high], self.dtype)
+        middle, half_range = high / 2 + low / 2, high / 2 - low / 2
+
+        def decode(choice: Any, numpy: Any = np) -> Any:
+            action = middle + half_range * choice.astype(low.dtype)
+            # Rounding can carry the sum just past a bound.
+            return numpy.minimum(numpy.maximum(action, low), high).reshape(self.shape)
+
+        return decode
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Discrete actions. Agents choose an index from 0, wherever the environment starts counting."""
+
+    first: int
+    size: int
+
+    def no_choice(self) -> np.ndarray:
+        return np.zeros((), np.int32)
+
+    def decoder(self) -> Decoder:
+        return lambda choice, numpy=np: self.first + (int(choice) if numpy is np else choice)
+
+
+def actions_of(space: spaces.Space) -> Actions | Choices:
+    if isinstance(space, spaces.Discrete):
+        return Choices(int(space.start), int(space.n))
+    if not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)):
+        raise TaskError(
+            f"Actions must be Discrete or a Box of floats, not {space}. Wrap the environment in "
+            "gymnasium.wrappers.TransformAction with one of those."
+        )
+    low, high = tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist())
+    if not all(abs(bound) < UNBOUNDED for bound in low + high):
+        raise TaskError(
+            "The action space is unbounded. Give the environment's action_space finite "
+            "bounds, or wrap it in gymnasium.wrappers.TransformAction with a bounded Box."
+        )
+    return Actions(space.shape, str(space.dtype), low, high)

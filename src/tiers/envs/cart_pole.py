@@ -1,0 +1,39 @@
+"""The compiled twin of CartPole-v1."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from jax import Array
+
+from tiers.envs.protocol import JaxEnv, Outcome
+
+GRAVITY, PUSH, TIME_STEP = 9.8, 10.0, 0.02
+POLE_MASS, TOTAL_MASS, HALF_LENGTH = 0.1, 1.1, 0.5
+TRACK_END, LARGEST_TILT = 2.4, math.radians(12)
+_BOUNDS = np.array([2 * TRACK_END, np.inf, 2 * LARGEST_TILT, np.inf], np.float32)
+
+
+class CartPole(JaxEnv):
+    """The state is (position, speed, tilt, spin)."""
+
+    observation_space = Box(-_BOUNDS, _BOUNDS)
+    action_space = Discrete(2)
+    time_limit = 500
+
+    def reset(self, key: Array) -> Array:
+        return jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
+
+    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:
+        _, speed, tilt, spin = state
+        sine, cosine = jnp.sin(tilt), jnp.cos(tilt)
+        lever = POLE_MASS * HALF_LENGTH / TOTAL_MASS
+        drive = jnp.where(action == 1, PUSH, -PUSH) / TOTAL_MASS + lever * spin**2 * sine
+        twist = (GRAVITY * sine - cosine * drive) / (4 / 3 * HALF_LENGTH - lever * cosine**2)
+        state += TIME_STEP * jnp.stack([speed, drive - lever * twist * cosine, spin, twist])
+        return state, Outcome(1.0, (abs(state[0]) > TRACK_END) | (abs(state[2]) > LARGEST_TILT))
+
+    def observe(self, state: Array) -> Array:
+        return state

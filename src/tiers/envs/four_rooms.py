@@ -1,0 +1,68 @@
+"""Four rooms joined by hallways, with a new start and goal in each episode."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete
+from jax import Array
+
+from tiers.checks import number, whole_number
+from tiers.envs.grids import AGENT, MOVES, WALL, different_cells, disc, empty_picture, tile_at
+from tiers.envs.protocol import JaxEnv, Outcome
+
+
+class FourRooms(JaxEnv):
+    """The state has a (row, column) for the agent and one for the goal.
+
+    Args:
+        size: Cells along each side, outer walls included.
+        step_reward: What a step pays, unless it reaches the goal.
+        goal_reward: What that step pays.
+    """
+
+    action_space = Discrete(len(MOVES))
+    time_limit = 90
+
+    def __init__(self, size: int = 15, step_reward: float = 0, goal_reward: float = 1) -> None:
+        size = whole_number("size", size, 7, 101)
+        self.step_reward = number("step_reward", step_reward, -1e6, 1e6)
+        self.goal_reward = number("goal_reward", goal_reward, -1e6, 1e6)
+        middle = size // 2
+        # Where the hallways are at size 15, scaled.
+        west, east, north, south = (round(place * (size - 1) / 14) for place in (2, 10, 3, 11))
+        self.hallways = (middle, west), (middle, east), (north, middle), (south, middle)
+        self.walls = np.zeros((size, size), bool)
+        self.walls[[0, middle, -1]] = self.walls[:, [0, middle, -1]] = True
+        self.walls[tuple(np.transpose(self.hallways))] = False
+        self.cells = np.argwhere(~self.walls).astype(np.int32)
+        self.subgoals = self.cells.tolist()
+        self.observation_space = Dict(
+            achieved_goal=MultiDiscrete([size, size]), desired_goal=MultiDiscrete([size, size])
+        )
+
+    def reset(self, key: Array) -> Array:
+        return jnp.asarray(self.cells)[different_cells(key, 2, len(self.cells))]
+
+    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:
+        place, goal = state
+        ahead = place + jnp.asarray(MOVES)[action]
+        place = jnp.where(jnp.asarray(self.walls)[ahead[0], ahead[1]], place, ahead)
+        arrived = (place == goal).all()
+        return jnp.stack([place, goal]), Outcome(self.compute_reward(place, goal), arrived, arrived)
+
+    def observe(self, state: Array) -> dict[str, Array]:
+        return {"achieved_goal": state[0], "desired_goal": state[1]}
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any) -> Any:
+        arrived = (achieved_goal == desired_goal).all(-1)
+        return arrived * self.goal_reward + ~arrived * self.step_reward
+
+    def render(self, state: Array) -> np.ndarray:
+        place, goal = np.asarray(state)
+        picture = empty_picture(*self.walls.shape)
+        for row, column in np.argwhere(self.walls):
+            tile_at(picture, row, column)[:] = WALL
+        tile_at(picture, *goal)[:] = 215, 50, 50
+        tile_at(picture, *place)[disc(0.7)] = AGENT
+        return picture
