@@ -46,17 +46,21 @@ TASKS_BY_NAME = {
 }
 FLAT = {"q": tiers.QLearning(), "dqn": tiers.DQN()}
 ON_ROOMS = FLAT | {f"hierq {levels}": tiers.HierQ(levels=levels) for levels in (1, 2, 3)}
+# The preset, tuned at size 15, does not learn size 21.
+PATIENT_DQN = tiers.DQN(
+    updates_per_step=0.1, epsilon_steps=200_000, learning_rate=3e-4, discount=0.97
+)
 AGENTS = {
     "Crafting": {"dqn": tiers.DQN()},
     "Scratch": {"dqn": tiers.DQN()},
     "Held-out lists": {},
     "Rooms 15": ON_ROOMS | {"hdqn, all cells": tiers.HDQN(discover=0)},
-    "Rooms 21": ON_ROOMS,
+    "Rooms 21": ON_ROOMS | {"dqn": PATIENT_DQN},
     "Chain": FLAT,
     "Taxi": {"hdqn, two subgoals": tiers.HDQN(subgoals=TAXI_SUBGOALS)},
 }
 AGENTS = {task: {"hdqn": tiers.HDQN()} | others for task, others in AGENTS.items()}
-STEPS = {("Taxi", "hdqn, two subgoals"): 150_000}
+STEPS = {("Taxi", "hdqn, two subgoals"): 150_000, ("Rooms 21", "dqn"): 900_000}
 
 
 @cache

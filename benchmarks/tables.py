@@ -36,6 +36,12 @@ def with_interval(values, statistic, style):
     return text.replace("inf", "never")
 
 
+def interquartile_mean(values, axis=-1):
+    """The mean of the middle half."""
+    quarter = values.shape[axis] // 4
+    return np.sort(values, axis).take(range(quarter, values.shape[axis] - quarter), axis).mean(axis)
+
+
 def read(path):
     with path.open(newline="") as file:
         return list(csv.DictReader(file))

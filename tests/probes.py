@@ -20,9 +20,14 @@ def key(seed):
     return as_key(np.array([seed, 7], np.uint32))
 
 
-def step_to(observation, terminated=False, truncated=False, success=None, reward=0.0):
+def step_to(observation, terminated=False, truncated=False, success=None, reward=0.0, signals=()):
     flags = terminated, truncated, success is not None, bool(success)
-    return Step(np.asarray(observation, np.float32), np.float32(reward), *map(np.bool_, flags))
+    return Step(
+        np.asarray(observation, np.float32),
+        np.float32(reward),
+        *map(np.bool_, flags),
+        np.array(signals, np.float32),
+    )
 
 
 def fit(agent, env):

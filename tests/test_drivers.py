@@ -88,6 +88,11 @@ def test_updates_for_each_step_do_not_depend_on_the_number_of_environments(envs)
     assert drive(agent, Line(), 400)[1].learners.levels.updates.tolist() == [25]
 
 
+def test_early_updates_come_on_top_and_then_stop():
+    agent = tiers.TD3(updates_per_step=0.2, early_updates=100, **SMALL)
+    assert drive(agent, Line(), 400)[1].learners.levels.updates.tolist() == [75 + 100]
+
+
 def test_actions_cover_uneven_bounds_and_never_exceed_them():
     space = Box(np.array([0, -50], np.float32), np.array([1, 10], np.float32))
     env = Counter(action_space=space)

@@ -96,3 +96,21 @@ def test_a_preset_for_many_environments_serves_a_single_instance():
 
 def test_dqn_balances_the_pole():
     assert min(scores(tiers.train(tiers.DQN(), "CartPole-v1"), "return", 5)) >= 475
+
+
+def test_ppo_balances_the_pole_through_the_gymnasium_driver():
+    run = tiers.train(tiers.PPO(), "CartPole-v1", steps=60_000, backend="gymnasium")
+    assert min(scores(run, "return", 5)) >= 475
+
+
+@pytest.mark.parametrize(
+    "agent", [tiers.PPO(distribution="beta"), tiers.Needs()], ids=["beta", "needs"]
+)
+def test_ppo_balances_the_pendulum(agent):
+    assert min(scores(tiers.train(agent, "Pendulum-v1", steps=500_000), "return")) > -220
+
+
+@pytest.mark.parametrize("needs", [("safe", "on_time", "charged"), ("charged", "on_time", "safe")])
+def test_the_last_need_is_the_one_given_up(needs):
+    [score] = tiers.train(tiers.Needs(needs=needs), "tiers/Courier-v0").evaluate(20)["seeds"]
+    assert [score[f"met_{need}"] for need in needs] == [1, 1, 0]

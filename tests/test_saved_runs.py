@@ -20,7 +20,10 @@ def first_actions(run):
     observation, actions = env.reset(seed=0)[0], []
     for _ in range(20):
         actions.append(policy(observation))
-        observation = env.step(actions[-1])[0]
+        observation, _, terminated, *_ = env.step(actions[-1])
+        if terminated:
+            observation = env.reset()[0]
+            policy.reset()
     return np.ravel(actions).tolist()
 
 

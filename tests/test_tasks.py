@@ -56,7 +56,9 @@ def test_a_twin_has_the_same_starts_spaces_and_time_limit(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
-@pytest.mark.parametrize(("name", "limit"), [*zip(TASKS, [200, 100, 100, 90, 400], strict=True)])
+@pytest.mark.parametrize(
+    ("name", "limit"), [*zip(TASKS, [200, 60, 100, 100, 90, 400], strict=True)]
+)
 def test_a_task_passes_gymnasiums_checks_and_renders(name, limit):
     env = gymnasium.make(name, render_mode="rgb_array")
     check_env(env.unwrapped)

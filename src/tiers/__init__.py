@@ -16,12 +16,17 @@ if TYPE_CHECKING:
     from tiers.agents.hac import HAC
     from tiers.agents.hdqn import HDQN
     from tiers.agents.hierq import HierQ
+    from tiers.agents.needs import Needs
+    from tiers.agents.ppo import PPO
     from tiers.agents.q import QLearning
     from tiers.agents.td3 import TD3
+    from tiers.agents.tla import TLA
     from tiers.envs.chain import Chain
+    from tiers.envs.courier import Courier
     from tiers.envs.crafting import CraftingWorld, CraftingWorldScratch
     from tiers.envs.four_rooms import FourRooms
     from tiers.envs.protocol import JaxEnv, Outcome
+    from tiers.envs.signals import AddSignals
     from tiers.running.policy import Policy
     from tiers.running.run import Run, load
     from tiers.running.training import Progress, train
@@ -32,14 +37,19 @@ __all__ = [
     "DQN",
     "HAC",
     "HDQN",
+    "PPO",
     "TD3",
+    "TLA",
+    "AddSignals",
     "Chain",
+    "Courier",
     "CraftingWorld",
     "CraftingWorldScratch",
     "FourRooms",
     "Goal",
     "HierQ",
     "JaxEnv",
+    "Needs",
     "OptionError",
     "Outcome",
     "Policy",
@@ -67,6 +77,11 @@ _HOMES = {
     "CraftingWorld": "envs.crafting",
     "CraftingWorldScratch": "envs.crafting",
     "FourRooms": "envs.four_rooms",
+    "Needs": "agents.needs",
+    "PPO": "agents.ppo",
+    "TLA": "agents.tla",
+    "Courier": "envs.courier",
+    "AddSignals": "envs.signals",
     "JaxEnv": "envs.protocol",
     "Outcome": "envs.protocol",
     "Policy": "running.policy",

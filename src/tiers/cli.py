@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import tiers
 from tiers.agents import AGENTS, agent_class
@@ -66,6 +66,10 @@ def _table(text: str) -> Any:
         raise argparse.ArgumentTypeError(f"not valid JSON ({error})") from None
 
 
+def _name_or_table(text: str) -> Any:
+    return _table(text) if text.lstrip().startswith("{") else text
+
+
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="tiers", description="Hierarchical reinforcement learning.")
     parser.add_argument("--version", action="version", version=tiers.__version__)
@@ -109,7 +113,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
-    from tiers.agents.options import kind_of, options_of
+    from tiers.agents.options import Names, holds_agent, kind_of, options_of
 
     parser.epilog = None
     group = parser.add_argument_group(
@@ -120,15 +124,20 @@ def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
         int: {"type": _number, "metavar": "N"},
         float: {"type": _number, "metavar": "X"},
         tuple[int, ...]: {"type": _number, "metavar": "N", "nargs": "+"},
+        Names: {"metavar": "NAME", "nargs": "+"},
     }
-    table = {"type": _table, "metavar": "JSON"}
     for item in options_of(agent_class(name)):
-        default = "" if item.default is None else f" (default: {item.default})"
+        kind, shown = kind_of(item), getattr(item.default, "name", item.default)
+        reader = readers.get(kind, {"type": _table, "metavar": "JSON"})
+        if holds_agent(item):
+            reader = {"type": _name_or_table, "metavar": "AGENT|JSON"}
+        elif get_origin(kind) is Literal:
+            reader = {"metavar": "|".join(get_args(kind))}
         group.add_argument(
             "--" + item.name.replace("_", "-"),
-            help=item.metadata["about"] + default,
+            help=item.metadata["about"] + ("" if shown in (None, ()) else f" (default: {shown})"),
             default=argparse.SUPPRESS,
-            **readers.get(kind_of(item), table),
+            **reader,
         )
 
 
@@ -177,11 +186,12 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         return
     print(f"{result['agent']} on {result['env']}, means of {result['episodes']} episodes")
     line = "{:>6} {:>10} {:>10} {:>8} {:>8}".format
-    print(line("seed", "steps", "return", "success", "length"))
+    more = list(result["seeds"][0])[5:]
+    print(line("seed", "steps", "return", "success", "length"), *(f"{name:>12}" for name in more))
     for row in result["seeds"]:
         success = "none" if row["success"] is None else f"{row['success']:.0%}"
         figures = f"{row['steps']:,}", f"{row['return']:.1f}", success, f"{row['length']:.1f}"
-        print(line(row["seed"], *figures))
+        print(line(row["seed"], *figures), *(f"{row[name]:12.2f}" for name in more))
 
 
 def _list(arguments: argparse.Namespace) -> None:

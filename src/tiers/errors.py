@@ -21,7 +21,7 @@ class RunError(TiersError):
 
 
 class TrainingError(TiersError):
-    """Training met a NaN or an infinity."""
+    """Training met a NaN, an infinity, or a signal out of range."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -13,9 +13,15 @@ AGENTS = {
     "hac": ("HAC", "Hierarchical actor-critic: 1 to 6 levels that learn a goal task by hindsight"),
     "hierq": ("HierQ", "Hierarchical Q-learning: 1 to 4 levels of tables, for discrete goal tasks"),
     "hdqn": ("HDQN", "Hierarchical DQN: a meta-controller picks subgoals for a controller"),
+    "needs": (
+        "Needs",
+        "A hierarchy of needs: signals, nested by priority, shape an agent's reward",
+    ),
+    "tla": ("TLA", "Temporally layered TD3: slow actions that are held, and fast ones on demand"),
     "q": ("QLearning", "Flat tabular Q-learning, for discrete observations and actions"),
     "dqn": ("DQN", "Flat DQN, for discrete actions"),
     "td3": ("TD3", "Flat TD3, for continuous actions and an ordinary reward"),
+    "ppo": ("PPO", "Flat PPO, for continuous or discrete actions and an ordinary reward"),
 }
 
 

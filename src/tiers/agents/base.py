@@ -31,9 +31,9 @@ class Agent(Configured, ABC):
     `store` and `measure` get records with a leading axis of environments.
     """
 
-    name: ClassVar[str]
     default_steps: ClassVar[int] = 100_000
     action_kinds: ClassVar[tuple[type, ...]] = (Actions,)
+    uses_reward: ClassVar[bool] = True
 
     envs: int = option(1, "environments stepped side by side", 1, 4096)
     rollout: int = option(25, "steps of each environment between rounds of learning", 1, 10_000)
@@ -47,10 +47,10 @@ class Agent(Configured, ABC):
         if not isinstance(task.spec.actions, self.action_kinds):
             raise TaskError(
                 f"{self.name} needs discrete actions, and those of {task.name} are continuous. "
-                "Train hac or td3, or wrap it in gymnasium.wrappers.DiscretizeAction."
+                "Train hac, td3 or ppo, or wrap it in gymnasium.wrappers.DiscretizeAction."
                 if isinstance(task.spec.actions, Actions)
                 else f"{self.name} needs continuous actions, and those of {task.name} are "
-                "discrete. Discrete actions are for hierq and hdqn, or the flat q and dqn."
+                "discrete. Discrete actions are for hierq and hdqn, or the flat q, dqn and ppo."
             )
         return replace(self, spec=task.spec, **self.resolved(task))
 
@@ -62,6 +62,11 @@ class Agent(Configured, ABC):
     def layout(self) -> Observations:
         """How an observation becomes the vector that `act` and `observe` get."""
         return self.spec.observations
+
+    @property
+    def signal_names(self) -> tuple[str, ...]:
+        """What `observe` wants from each step's info, as `Step.signals`."""
+        return ()
 
     @abstractmethod
     def init(self, generator: np.random.Generator) -> tuple[Any, Any]:
@@ -114,6 +119,10 @@ class Agent(Configured, ABC):
     def pursuits(self, carry: Any) -> tuple[Any, ...]:
         """What each level is pursuing, lowest first, in the environment's units."""
         return ()
+
+    def episode_figures(self, carry: Any) -> dict[str, float]:
+        """What evaluation reports of a policy's episode, beside return, success and length."""
+        return {}
 
     def counts(self, learners: Any) -> dict[str, Any]:
         """Arrays that sum up the training so far. They are saved beside the policy."""

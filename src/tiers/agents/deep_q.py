@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 from tiers.agents.discrete import Discrete
 from tiers.agents.options import inherited, option
 from tiers.agents.replaying import Replaying
+from tiers.learners.descent import repeat
 from tiers.learners.dqn import DQNLearner, Transitions
 from tiers.learners.normaliser import Normaliser
 
@@ -55,13 +57,8 @@ class DeepQ(Discrete, Replaying):
         key: Array,
     ) -> tuple[Any, Array]:
         """`count` updates, and the totals of their metrics. `sample` gets random bits."""
-
-        def update(index: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
-            bits = jax.random.bits(jax.random.fold_in(key, index), (self.batch,), np.uint32)
-            state, metrics = learner.update(loop[0], sample(bits))
-            return state, loop[1] + metrics
-
-        return jax.lax.fori_loop(np.int32(0), count, update, (state, np.zeros(2, np.float32)))
+        bits = partial(jax.random.bits, shape=(self.batch,), dtype=np.uint32)
+        return repeat(learner, state, lambda key: sample(bits(key)), count, key)
 
 
 def one_hot(choices: Array, count: int) -> Array:

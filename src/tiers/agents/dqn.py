@@ -14,7 +14,8 @@ from tiers.agents.discrete import choose
 from tiers.agents.features import Features
 from tiers.agents.flat import Carry, Flat, Record
 from tiers.agents.options import inherited
-from tiers.learners.dqn import DQNLearner, LearnerState, Transitions
+from tiers.learners.descent import LearnerState
+from tiers.learners.dqn import DQNLearner, Transitions
 from tiers.learners.normaliser import Normaliser
 from tiers.memory.ring import Replay, Rings
 
@@ -66,7 +67,7 @@ class DQN(Flat, DeepQ):
         return Learners._make(arrays), self.memory.init()
 
     def acting(self, learners: Learners, *, training: bool) -> Acting:
-        weights = self.learner.weights(learners.state, training=training)
+        weights = learners.state.weights(training=training)
         return Acting(weights, learners.scales.normaliser, learners.epsilon)
 
     def act(

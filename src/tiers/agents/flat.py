@@ -22,6 +22,7 @@ class Record(NamedTuple):
     reward: Array
     next_observation: Array
     terminated: Array
+    truncated: Array
 
 
 class Flat(Agent):
@@ -32,13 +33,13 @@ class Flat(Agent):
     @property
     def example(self) -> Record:
         observation, action = self.start()
-        return Record._make((observation, action, np.float32(0), observation, np.False_))
+        return Record._make((observation, action, np.float32(0), observation, np.False_, np.False_))
 
     def start(self) -> Carry:
         return Carry._make((np.zeros(self.layout.size, np.float32), self.spec.actions.no_choice()))
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Record]:
-        return carry, Record(*carry, step.reward, step.observation, step.terminated)
+        return carry, Record(*carry, step.reward, step.observation, step.terminated, step.truncated)
 
     def store(self, memory: Rings, records: Record) -> Rings:
         return self.memory.append(memory, records)

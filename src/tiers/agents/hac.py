@@ -71,6 +71,7 @@ class HAC(ActorCritic):
     """Levels that each set subgoals for the one below, and learn together by hindsight."""
 
     name = "hac"
+    uses_reward = False
 
     levels: int = option(2, "levels in the hierarchy; 1 is flat DDPG with hindsight", 1, 6)
     horizon: int | None = option(

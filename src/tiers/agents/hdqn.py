@@ -198,8 +198,7 @@ class HDQN(DeepQ):
         return Learners._make(arrays), Memory(self.memory.init(), Standing.empty(size), evidence)
 
     def acting(self, learners: Learners, *, training: bool) -> Acting:
-        levels = zip(self.levels, learners.levels, strict=True)
-        controller, meta = (level.weights(state, training=training) for level, state in levels)
+        controller, meta = (state.weights(training=training) for state in learners.levels)
         rest = learners.meta_epsilon, learners.standing.success_rate, learners.discovered
         return Acting(controller, meta, learners.scales.normaliser, *rest)
 

@@ -70,6 +70,7 @@ class HierQ(Discrete):
     """Tables that each name a state for the level below to reach, and learn every goal at once."""
 
     name = "hierq"
+    uses_reward = False
 
     levels: int = option(2, "levels in the hierarchy; 1 is flat Q-learning of all goals", 1, 4)
     horizon: int | None = option(None, "tries in an attempt; from the time limit if unset", 1, 1000)

@@ -1,15 +1,18 @@
 """Options: the fields of an agent, each with its help text and its range."""
 
 from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields
-from typing import Any, Self, get_args
+from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
 
+from tiers.agents import agent_class
 from tiers.checks import known_names, number, whole_number
 from tiers.envs.goals import Goal
 from tiers.envs.subgoals import State, Subgoals, as_state, as_subgoals
 from tiers.errors import OptionError
+
+Names = tuple[str, ...]
 
 
 def option(default: Any, about: str, low: float = 0, high: float = 1) -> Any:
@@ -35,6 +38,8 @@ def kind_of(item: Field[Any]) -> Any:
 class Configured:
     """Checks its options, and remembers which the user set so that a preset can fill the rest."""
 
+    name: ClassVar[str]
+
     def __new__(cls, *positional: Any, **given: Any) -> Self:
         if positional:
             raise OptionError(f"{cls.__name__} takes its options by name.")
@@ -55,6 +60,31 @@ class Configured:
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
 
+def as_data(value: Any) -> Any:
+    """An option's value, as JSON can hold it and as the option takes it back."""
+    if isinstance(value, Configured):
+        options = {item.name: as_data(getattr(value, item.name)) for item in options_of(value)}
+        return {"agent": value.name, **options}
+    if isinstance(value, tuple):
+        return [as_data(item) for item in value]
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
+
+
+def holds_agent(item: Field[Any]) -> bool:
+    return isinstance(kind := kind_of(item), type) and issubclass(kind, Configured)
+
+
+def _as_agent(name: str, value: Any) -> Configured:
+    if isinstance(value, Configured):
+        return value
+    options = dict(value) if isinstance(value, dict) else {"agent": value}
+    if not isinstance(agent := options.pop("agent", None), str):
+        raise OptionError(
+            f"{name} must be an agent, its name, or a table of `agent` and options, not {value!r}."
+        )
+    return agent_class(agent)(**options)
+
+
 def _checked(item: Field[Any], value: Any) -> Any:
     name, kind, limits = item.name, kind_of(item), (item.metadata["low"], item.metadata["high"])
     if kind is int:
@@ -65,6 +95,15 @@ def _checked(item: Field[Any], value: Any) -> Any:
         if not isinstance(value, bool | np.bool_):
             raise OptionError(f"{name} must be True or False, not {value!r}.")
         return bool(value)
+    if get_origin(kind) is Literal:
+        known_names(f"{name} cannot be", [value], get_args(kind))
+        return value
+    if holds_agent(item):
+        return _as_agent(name, value)
+    if kind == Names:
+        if not isinstance(value, list | tuple) or not all(isinstance(v, str) for v in value):
+            raise OptionError(f"{name} must be a list of names, not {value!r}.")
+        return tuple(value)
     if kind == Subgoals:
         return as_subgoals(value)
     if kind == State:

@@ -19,6 +19,7 @@ class Replaying(Agent):
     hidden: tuple[int, ...] = option((64, 64), "widths of the hidden layers", 1, 4096)
     batch: int = option(128, "transitions in one update", 1, 65_536)
     updates_per_step: float = option(1.0, "updates for each environment step", 0, 1000)
+    early_updates: int = option(0, "extra updates, one a step from when learning starts", 0, 10**9)
     warmup: int = option(1000, "steps of random actions before learning starts", 0, 10**9)
     replay: int = option(200_000, "rows that each level remembers", 1, 10**7)
     decay_updates: int = option(0, "updates by which step sizes have halved; 0 is never", 0, 10**9)
@@ -50,7 +51,11 @@ class Replaying(Agent):
     def updates_due(self, owed: Array, steps: Array, has_data: Array) -> tuple[Array, Array]:
         """Each level's updates for this round, and the fraction of one that is left over."""
         # A level without data takes no update at all: even a zero gradient would move Adam.
-        earned = np.array(self.update_rates, np.float32) * (self.envs * self.rollout)
+        earned: Any = np.array(self.update_rates, np.float32) * (self.envs * self.rollout)
+        if self.early_updates:
+            earned = earned + (steps - self.warmup < self.early_updates) * np.float32(
+                self.envs * self.rollout
+            )
         owed += ((steps >= self.warmup) & has_data) * earned
         counts = owed.astype(jnp.int32)
         return counts, owed - counts

@@ -55,7 +55,9 @@ class GymnasiumFace(gymnasium.Env):
         if isinstance(self.action_space, spaces.Discrete) and action not in self.action_space:
             raise OptionError(f"The action {action} is not in {self.action_space}.")
         self.state, observation, outcome, self._key = self._step(self.state, action, self._key)
-        info = {} if outcome.success is None else {"is_success": bool(outcome.success)}
+        info = {name: np.asarray(value).tolist() for name, value in (outcome.info or {}).items()}
+        if outcome.success is not None:
+            info["is_success"] = bool(outcome.success)
         observation = _to_numpy(self.observation_space, observation)
         return observation, float(outcome.reward), bool(outcome.terminated), False, info
 

@@ -1,7 +1,7 @@
 """What a JAX environment provides, and what one step of any environment tells an agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ class Outcome(NamedTuple):
     reward: ArrayLike
     terminated: ArrayLike = False
     success: ArrayLike | None = None
+    info: Mapping[str, ArrayLike] | None = None  # numbers by name, such as the signals of needs
 
 
 class JaxEnv(ABC):
@@ -66,3 +67,4 @@ class Step(NamedTuple):
     truncated: Array
     judged: Array  # whether the task gave a verdict on this step
     success: Array  # that verdict
+    signals: Array  # the entries of info that the agent asked for

@@ -4,6 +4,7 @@ import gymnasium
 
 TASKS = {
     "tiers/Chain-v0": ("tiers.envs.chain:Chain", 200),
+    "tiers/Courier-v0": ("tiers.envs.courier:Courier", 60),
     "tiers/CraftingWorld-v0": ("tiers.envs.crafting:CraftingWorld", 100),
     "tiers/CraftingWorldScratch-v0": ("tiers.envs.crafting:CraftingWorldScratch", 100),
     "tiers/FourRooms-v0": ("tiers.envs.four_rooms:FourRooms", 90),

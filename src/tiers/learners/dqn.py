@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.learners.descent import Descent, Trainable, trainable
+from tiers.learners.descent import Descent, LearnerState, Trainable
 from tiers.learners.network import Network
 
 # A squashed network starts here, which is a value of 0.12.
@@ -34,12 +34,6 @@ class Transitions(NamedTuple):
         return self.reward[:, None] + self.discount[:, None] * future
 
 
-class LearnerState(NamedTuple):
-    network: Trainable
-    average: Array
-    updates: Array
-
-
 @dataclass(frozen=True)
 class DQNLearner:
     inputs: int
@@ -48,9 +42,9 @@ class DQNLearner:
     hidden: tuple[int, ...]
     learning_rate: float
     descent: Descent
-    double: bool
-    dueling: bool
-    action_gap: float
+    double: bool = False
+    dueling: bool = False
+    action_gap: float = 0
     squashed: bool = False  # values lie in [0, 1], by a sigmoid, and the loss is cross-entropy
 
     @property
@@ -58,11 +52,7 @@ class DQNLearner:
         return Network((self.inputs, *self.hidden, (self.actions + self.dueling) * self.heads))
 
     def init(self, generator: np.random.Generator) -> LearnerState:
-        weights = self._network.init(generator)
-        return LearnerState._make((trainable(weights), weights.copy(), np.zeros((), np.int32)))
-
-    def weights(self, state: LearnerState, *, training: bool) -> Array:
-        return state.network.weights if training else state.average
+        return LearnerState.of(self._network.init(generator))
 
     def values(self, weights: Array, inputs: Array) -> Array:
         return self._squash(self._outputs(weights, inputs))
@@ -84,11 +74,8 @@ class DQNLearner:
         share = 1 / (len(values) * self.heads)
         # With either loss, the gradient at the outputs is the error.
         [gradient] = pull_back(share * batch.weight * errors)
-
-        network = self.descent.step(network, gradient, self.learning_rate, state.updates)
-        average = self.descent.average(state.average, network.weights, state.updates)
         metrics = jnp.stack([share * (batch.weight * errors**2).sum(), best.mean()])
-        return LearnerState(network, average, state.updates + 1), metrics
+        return self.descent.advance(state, gradient, self.learning_rate), metrics
 
     def _outputs(self, weights: Array, inputs: Array) -> Array:
         outputs = self._network(weights, inputs).reshape(len(inputs), -1, self.heads)

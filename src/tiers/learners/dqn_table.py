@@ -15,6 +15,9 @@ class TableState(NamedTuple):
     table: Array
     updates: Array
 
+    def weights(self, *, training: bool) -> Array:
+        return self.table
+
 
 @dataclass(frozen=True)
 class TableLearner:
@@ -29,9 +32,6 @@ class TableLearner:
     def init(self, generator: np.random.Generator) -> TableState:
         table = np.zeros((self.states, self.actions, self.heads), np.float32)
         return TableState._make((table, np.zeros((), np.int32)))
-
-    def weights(self, state: TableState, *, training: bool) -> Array:
-        return state.table
 
     def values(self, table: Array, inputs: Array) -> Array:
         return table[inputs]

@@ -18,6 +18,10 @@ class Network:
 
     sizes: tuple[int, ...]
 
+    @property
+    def size(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
     def init(self, generator: np.random.Generator) -> np.ndarray:
         # A small last layer starts every output near zero.
         scales = [inputs**-0.5 for inputs in self.sizes[:-2]] + [3e-3]

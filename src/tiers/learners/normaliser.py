@@ -30,3 +30,7 @@ class Normaliser(NamedTuple):
     def __call__(self, batch: Array) -> Array:
         scale = (self.variance + _SMALLEST_VARIANCE) ** -0.5
         return jnp.clip((batch - self.mean[None]) * scale[None], -_LARGEST_OUTPUT, _LARGEST_OUTPUT)
+
+    def restore(self, batch: Array) -> Array:
+        """The inverse, short of the clipping."""
+        return self.mean[None] + batch * ((self.variance + _SMALLEST_VARIANCE) ** 0.5)[None]

@@ -11,6 +11,7 @@ from jax import Array
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import JaxEnv, Step
+from tiers.envs.signals import read_signals
 from tiers.keys import as_key, draw_key_data
 from tiers.running import loop
 from tiers.running.compiling import compile_for
@@ -83,7 +84,7 @@ class CompiledDriver:
 
     def _step_one(self, state: Any, choice: Array, elapsed: Array, key: Array) -> tuple[Any, Step]:
         action = self._agent.spec.actions.decoder()(choice, jnp)
-        state, (reward, terminated, success) = self._env.step(state, action, key)
+        state, (reward, terminated, success, info) = self._env.step(state, action, key)
         limit = self._env.time_limit
         return state, Step(
             observation=self._observe(state),
@@ -92,4 +93,5 @@ class CompiledDriver:
             truncated=elapsed >= limit if limit else jnp.asarray(False),
             judged=jnp.asarray(success is not None),
             success=jnp.asarray(False if success is None else success, bool),
+            signals=jnp.array(read_signals(self._agent.signal_names, info or {}, jnp), jnp.float32),
         )

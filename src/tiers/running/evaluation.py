@@ -17,6 +17,7 @@ class Episode(NamedTuple):
     total: float
     success: bool | None
     length: int
+    figures: dict[str, float]  # the agent's own, and whether each need was met throughout
 
 
 def play(policy: Policy, env: gymnasium.Env, seed: int, time_limit: int) -> Episode:
@@ -25,19 +26,24 @@ def play(policy: Policy, env: gymnasium.Env, seed: int, time_limit: int) -> Epis
     observation, _ = env.reset(seed=seed)
     policy.reset()
     total, success = 0.0, None
+    met: dict[str, float] = {}
     for length in count(1):
         observation, reward, terminated, truncated, info = env.step(policy(observation))
         total += np.asarray(reward).item()
         if (verdict := judge(terminated, info)) is not None:
             success = success or verdict
+        for name in policy.agent.signal_names:
+            if name in info:
+                met[f"met_{name}"] = met.get(f"met_{name}", True) and np.float32(info[name]) == 1
         if terminated or truncated or length == time_limit:
             break
-    return Episode(total, success, length)
+    return Episode(total, success, length, policy.figures | met)
 
 
 def summarise(episodes: list[Episode]) -> dict[str, float | None]:
-    totals, verdicts, lengths = zip(*episodes, strict=True)
+    totals, verdicts, lengths, figures = zip(*episodes, strict=True)
     # As in training, silence counts as failure once the task has given any verdict.
     judged = any(verdict is not None for verdict in verdicts)
     success = fmean(map(bool, verdicts)) if judged else None
-    return {"return": fmean(totals), "success": success, "length": fmean(lengths)}
+    more = {name: fmean(episode.get(name, 0) for episode in figures) for name in figures[0]}
+    return {"return": fmean(totals), "success": success, "length": fmean(lengths), **more}

@@ -16,14 +16,15 @@ from jax import Array
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
+from tiers.envs.signals import read_signals
 from tiers.envs.task import Opener
 from tiers.envs.verdicts import judge_of
 from tiers.running import loop
 from tiers.running.compiling import compile_for
 from tiers.running.packing import Packer
 
-# An environment's row of news holds its observation before and after any reset, and then these:
-# reward, terminated, truncated, judged, success.
+# An environment's row of news holds its observation before and after any reset, the signals, and
+# then these: reward, terminated, truncated, judged, success.
 _SCALARS = 5
 
 
@@ -33,11 +34,11 @@ class GymnasiumDriver:
     def __init__(self, agent: Agent, opener: Opener) -> None:
         self._agent, self._opener = agent, opener
         state = loop.initial_state(agent, np.random.default_rng(0))
-        self._news_shape = agent.envs, 2 * agent.layout.size + _SCALARS
+        self._news_shape = agent.envs, 2 * agent.layout.size + len(agent.signal_names) + _SCALARS
         news = np.zeros(self._news_shape, np.float32)
         self._small = Packer(_small_part(state))
         self._records = Packer(
-            jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(news)[0])[1]
+            jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(agent, news)[0])[1]
         )
         small, acting = np.zeros(self._small.size, np.int32), loop.acting(agent, state)
         self._tick = compile_for(self._digest_and_decide, acting, self._inbox())
@@ -97,7 +98,7 @@ class GymnasiumDriver:
         """A rollout's first call has no step to digest; its last leaves deciding to new weights."""
         agent = self._agent
         position, small, news = self._open_inbox(inbox)
-        step, observations = _read_news(news)
+        step, observations = _read_news(agent, news)
         state, records = loop.digest(agent, self._small.unpack(small), step)
         small = jnp.where(position > 0, self._small.pack(state, jnp), small)
         state, choices = loop.decide(agent, acting, self._small.unpack(small), observations)
@@ -124,7 +125,10 @@ class _Lane:
         self._env, self._judge = env, judge_of(env)
         self._flatten, self._decode = agent.layout.flatten, agent.spec.actions.decoder()
         size = agent.layout.size
-        self._arrival, self._departure, self._scalars = np.split(row, [size, 2 * size])
+        self._arrival, self._departure, self._signals, self._scalars = np.split(
+            row, [size, 2 * size, -_SCALARS]
+        )
+        self._signal_names = agent.signal_names
         # Far above the small seeds that evaluation uses.
         seed = int(generator.integers(2**31, 2**32))
         self._departure[:] = self._flatten(env.reset(seed=seed)[0])
@@ -133,17 +137,20 @@ class _Lane:
         observation, reward, terminated, truncated, info = self._env.step(self._decode(choice))
         verdict = self._judge(terminated, info)
         self._arrival[:] = self._flatten(observation)
+        if self._signal_names:
+            self._signals[:] = read_signals(self._signal_names, info)
         self._scalars[:1] = reward
         self._scalars[1:] = bool(terminated), bool(truncated), verdict is not None, bool(verdict)
         ended = terminated or truncated
         self._departure[:] = self._flatten(self._env.reset()[0]) if ended else self._arrival
 
 
-def _read_news(news: Any) -> tuple[Step, Any]:
+def _read_news(agent: Agent, news: Any) -> tuple[Step, Any]:
     """The last step, and the observations to act on next."""
-    size = (news.shape[1] - _SCALARS) // 2
+    size = agent.layout.size
     flags = news[:, 1 - _SCALARS :].T > 0
-    return Step(news[:, :size], news[:, -_SCALARS], *flags), news[:, size : 2 * size]
+    step = Step._make((news[:, :size], news[:, -_SCALARS], *flags, news[:, 2 * size : -_SCALARS]))
+    return step, news[:, size : 2 * size]
 
 
 def _small_part(state: loop.State) -> loop.State:

@@ -24,7 +24,7 @@ class State(NamedTuple):
     steps: Array
     key: Array
     tally: Array  # totals and counts of every metric since the last report
-    faults: Array  # the first step whose observation, and whose reward, was not finite; or 0
+    faults: Array  # the first step with a bad observation, reward and each signal; or 0
 
 
 Advance = Callable[[State, int], State]
@@ -41,7 +41,7 @@ def initial_state(agent: Agent, generator: np.random.Generator) -> State:
         np.zeros((), np.int32),
         draw_key_data(generator),
         empty_tally(agent),
-        np.zeros(2, np.int32),
+        np.zeros(2 + len(agent.signal_names), np.int32),
     )
     return State._make(arrays)
 
@@ -55,7 +55,7 @@ def decide(agent: Agent, weights: Any, state: State, observations: Array) -> tup
     keys = jax.random.split(jax.random.fold_in(as_key(state.key), 2 * state.steps), agent.envs)
     act = jax.vmap(agent.act, in_axes=(None, 0, 0, 0))
     carry, actions = act(weights, state.carry, observations, keys)
-    faults = _note_faults(state.faults, state.steps + agent.envs, observations, np.float32(0))
+    faults = _note_faults(state.faults, state.steps + agent.envs, _finite(observations))
     # Weights gone NaN are caught at the next report. Until then, the environment is spared them.
     return state._replace(carry=carry, faults=faults), jnp.where(jnp.isnan(actions), 0, actions)
 
@@ -77,13 +77,15 @@ def digest(agent: Agent, state: State, step: Step) -> tuple[State, Any]:
         means = Means(done.sum(0, jnp.float32), jnp.full(done.shape[1], counts[0]))
         tally = _add(tally, len(_EPISODE_METRICS), means)
     steps = state.steps + agent.envs
+    in_range = ((step.signals >= 0) & (step.signals <= 1)).all(0)
+    sound = jnp.concatenate([_finite(step.observation), _finite(step.reward), in_range])
     state = state._replace(
         carry=select(ended, jax.tree.map(lambda leaf: leaf[None], agent.start()), carry),
         episodes=jnp.where(ended[:, None], 0, episodes),
         judged=judged,
         steps=steps,
         tally=_add(tally, len(_episode_metrics(agent)), agent.measure(records)),
-        faults=_note_faults(state.faults, steps, step.observation, step.reward),
+        faults=_note_faults(state.faults, steps, sound),
     )
     return state, records
 
@@ -125,9 +127,14 @@ def _episode_metrics(agent: Agent) -> tuple[str, ...]:
     return _EPISODE_METRICS + tuple(f"done_{task}" for task in agent.spec.tasks)
 
 
-def _note_faults(faults: Array, step: Array, observations: Array, rewards: Any) -> Array:
-    finite = jnp.stack([jnp.isfinite(observations).all(), jnp.isfinite(rewards).all()])
-    return jnp.where(finite | (faults > 0), faults, step)
+def _finite(values: Array) -> Array:
+    return jnp.isfinite(values).all().reshape(1)
+
+
+def _note_faults(faults: Array, step: Array, sound: Array) -> Array:
+    """`sound` has a flag for each of the first so many kinds of fault."""
+    sound = jnp.pad(sound, (0, len(faults) - len(sound)), constant_values=True)
+    return jnp.where(sound | (faults > 0), faults, step)
 
 
 def _add(tally: Array, offset: int, means: Means) -> Array:

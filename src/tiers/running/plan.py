@@ -10,7 +10,7 @@ import numpy as np
 
 from tiers import presets
 from tiers.agents.base import Agent
-from tiers.agents.options import options_of
+from tiers.agents.options import as_data, options_of
 from tiers.checks import whole_number
 from tiers.envs.task import EnvLike, Task, describe
 from tiers.errors import OptionError, TaskError, suggest
@@ -30,15 +30,15 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         """What run.json holds."""
-        fields = asdict(self.agent)
+        options = as_data(self.agent)
         return {
-            "agent": self.agent.name,
+            "agent": options.pop("agent"),
             "env": self.task.id,
             "backend": self.backend,
             "steps": self.steps,
             "seeds": list(self.seeds),
-            "options": {item.name: fields[item.name] for item in options_of(self.agent)},
-            "spec": fields["spec"],
+            "options": options,
+            "spec": asdict(self.agent.spec),
         }
 
 
@@ -58,10 +58,8 @@ def make_plan(
     seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
     task = describe(env)
-    chosen = {item.name: getattr(agent, item.name) for item in options_of(agent)}
-    preset, preset_steps = presets.look_up(agent.name, task.preset_id, chosen)
     given = agent.given
-    agent = type(agent)(**preset | given)
+    agent, preset_steps = _with_presets(agent, task.preset_id)
 
     if seeds * agent.envs > 1 and task.id is None and task.has_one_instance():
         if seeds * given.get("envs", 1) > 1:
@@ -83,6 +81,18 @@ def make_plan(
     rollout = agent.envs * agent.rollout
     rollouts = math.ceil((steps or preset_steps or agent.default_steps) / rollout)
     return Plan(agent, task, rollouts * rollout, range(seed, seed + seeds), backend)
+
+
+def _with_presets(agent: Agent, env_id: str | None) -> tuple[Agent, int | None]:
+    """Agents inside an agent get their own presets, and the first lends its steps."""
+    chosen = {item.name: getattr(agent, item.name) for item in options_of(agent)}
+    options, steps = presets.look_up(agent.name, env_id, chosen)
+    options |= agent.given
+    for name, value in chosen.items():
+        if isinstance(value, Agent):
+            options[name], inner_steps = _with_presets(value, env_id)
+            steps = steps or inner_steps
+    return type(agent)(**options), steps
 
 
 def _check_memory(agent: Agent, seeds_at_once: int) -> None:

@@ -45,6 +45,11 @@ class Policy:
         """What each level is pursuing, lowest first. Empty until an episode's first action."""
         return () if self._carry is None else self.agent.pursuits(self._carry)
 
+    @property
+    def figures(self) -> dict[str, float]:
+        """Of the episode so far: for TLA, its `decisions` and its share of `repeated` actions."""
+        return {} if self._carry is None else self.agent.episode_figures(self._carry)
+
     @cached_property
     def _on_device(self) -> Any:
         return jax.device_put(self.weights)
@@ -66,6 +71,7 @@ def _compile(agent: Agent) -> Callable[..., Any]:
 def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:
     """The new carry and the choice. The observation is all that it hears of its last step."""
     no = jnp.asarray(False)
-    observed, _ = agent.observe(carry, Step(observation, jnp.float32(0), no, no, no, no))
+    signals = jnp.zeros(len(agent.signal_names), jnp.float32)
+    observed, _ = agent.observe(carry, Step(observation, jnp.float32(0), no, no, no, no, signals))
     carry = jax.tree.map(partial(jnp.where, first), carry, observed)
     return agent.act(weights, carry, observation, None)

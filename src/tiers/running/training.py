@@ -132,7 +132,9 @@ def _train_seed(
             kept = agent.acting(state.learners, training=False), agent.counts(state.learners)
             weights, counts = jax.tree.map(np.array, kept)
             tally = np.array(state.tally)
-            _check_finite(seed, steps, np.array(state.faults), [tally, *jax.tree.leaves(weights)])
+            _check_finite(
+                agent, seed, steps, np.array(state.faults), [tally, *jax.tree.leaves(weights)]
+            )
             row = _row(agent, seed, steps, time.perf_counter() - began, tally)
             yield Trained(seed, steps, weights, counts), row
 
@@ -142,13 +144,16 @@ def _row(agent: Agent, seed: int, steps: int, seconds: float, tally: np.ndarray)
     return {"seed": seed, "steps": steps, "seconds": round(seconds, 4), **metrics}
 
 
-def _check_finite(seed: int, steps: int, faults: np.ndarray, learned: list[np.ndarray]) -> None:
+def _check_finite(
+    agent: Agent, seed: int, steps: int, faults: np.ndarray, learned: list[np.ndarray]
+) -> None:
     if faults.any():
         step = faults[faults > 0].min()
-        cause = "an observation" if faults[0] == step else "a reward"
+        causes = [f"{what} that is NaN or infinite" for what in ("an observation", "a reward")]
+        causes += [f"a signal for {name!r} that is outside [0, 1]" for name in agent.signal_names]
         raise TrainingError(
-            f"Seed {seed}: at step {step:,} the environment returned {cause} that is NaN or "
-            "infinite. Mend the environment."
+            f"Seed {seed}: at step {step:,} the environment returned "
+            f"{causes[(faults == step).argmax()]}. Mend the environment."
         )
     if not all(np.isfinite(array).all() for array in learned):
         raise TrainingError(

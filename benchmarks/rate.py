@@ -1,0 +1,72 @@
+"""`rate.py LIBRARY AGENT` prints the steps that it learns from in a second, on one core.
+
+Layers are 64, 64. DQN and TD3 make an update a step, of 64 and 100 rows. PPO makes 10 epochs of
+batches of 64 on 2,048 steps of one environment. Imports, compiling and warm-up are left out.
+Each library is imported where it is used, since each may live in an environment of its own.
+"""
+
+import os
+import sys
+import time
+
+
+def task(agent):
+    return "CartPole-v1" if agent == "dqn" else "Pendulum-v1"
+
+
+def of_tiers(name):
+    import tiers
+
+    agent = {
+        "dqn": tiers.DQN(batch=64, updates_per_step=1),
+        "td3": tiers.TD3(batch=100, updates_per_step=1, hidden=(64, 64), envs=1),
+        "tla": tiers.TLA(batch=100, updates_per_step=1, hidden=(64, 64), envs=1),
+        "ppo": tiers.PPO(batch=64, epochs=10, envs=1, rollout=2048),
+    }[name.removeprefix("needs-")]
+    steps = 200_000 if agent.name == "ppo" else 25_000
+    agent = tiers.Needs(acting_agent=agent) if name.startswith("needs") else agent
+    first, *_, last = tiers.train(agent, task(name), steps=steps).metrics
+    return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
+
+
+def of_stable_baselines(name):
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(1)
+    options = {
+        "dqn": {"batch_size": 64, "train_freq": 1},
+        "td3": {"batch_size": 100},
+        "ppo": {"batch_size": 64, "n_epochs": 10, "n_steps": 2048},
+    }[name]
+    kind, layers = getattr(stable_baselines3, name.upper()), {"net_arch": [64, 64]}
+    model = kind("MlpPolicy", task(name), policy_kwargs=layers, seed=0, device="cpu", **options)
+    model.learn(200)
+    steps, began = 4096 if name == "ppo" else 2048, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return steps / (time.perf_counter() - began)
+
+
+def of_rejax(name):
+    import jax
+    import rejax
+
+    relu = {"activation": "relu"}
+    options = {
+        "td3": {"batch_size": 100, "fill_buffer": 100, "buffer_size": 16_384, "actor_kwargs": relu},
+        "ppo": {"num_steps": 2048, "num_minibatches": 32, "num_epochs": 10, "agent_kwargs": relu},
+    }[name] | ({"critic_kwargs": dict(relu)} if name == "td3" else {})
+    steps = 2048 * (50 if name == "ppo" else 8)
+    length = {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
+    agent = getattr(rejax, name.upper()).create(env=task(name), num_envs=1, **length, **options)
+    key = jax.random.PRNGKey(0)
+    train = jax.jit(agent.replace(eval_callback=lambda *_: ()).train).lower(key).compile()
+    began = time.perf_counter()
+    jax.block_until_ready(train(key))
+    return steps / (time.perf_counter() - began)
+
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    library, agent = sys.argv[1:]
+    print({"tiers": of_tiers, "sb3": of_stable_baselines, "rejax": of_rejax}[library](agent))
