@@ -15,11 +15,15 @@ test: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
-benchmark: $(VENV)/installed .venv-peers/installed
-	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
-	rm -f benchmarks/results/levels.csv benchmarks/results/departures.csv
+benchmark: $(VENV)/installed .venv-peers/installed .venv-rejax/installed
+	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python --rejax .venv-rejax/bin/python
+	rm -f benchmarks/results/*.csv
 	$(BIN)/python benchmarks/learning.py levels
 	$(BIN)/python benchmarks/learning.py departures
+	$(BIN)/python benchmarks/discrete.py
+	$(BIN)/python benchmarks/chain_curves.py
+	$(BIN)/python benchmarks/needs.py returns
+	$(BIN)/python benchmarks/needs.py ranked
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -30,7 +34,7 @@ $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-.venv-peers/installed: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --requirement $<
+.venv-%/installed: benchmarks/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

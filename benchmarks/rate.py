@@ -19,11 +19,10 @@ def of_tiers(name):
 
     agent = {
         "dqn": tiers.DQN(batch=64, updates_per_step=1),
-        "td3": tiers.TD3(batch=100, updates_per_step=1, hidden=(64, 64), envs=1),
-        "tla": tiers.TLA(batch=100, updates_per_step=1, hidden=(64, 64), envs=1),
+        "td3": tiers.TD3(batch=100, updates_per_step=1, hidden=(64, 64), envs=1, early_updates=0),
         "ppo": tiers.PPO(batch=64, epochs=10, envs=1, rollout=2048),
     }[name.removeprefix("needs-")]
-    steps = 200_000 if agent.name == "ppo" else 25_000
+    steps = 200_000 if agent.name == "ppo" else 20_000
     agent = tiers.Needs(acting_agent=agent) if name.startswith("needs") else agent
     first, *_, last = tiers.train(agent, task(name), steps=steps).metrics
     return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])

@@ -1,4 +1,4 @@
-"""Speed and memory of the main job, against the yardstick timed in the same run.
+"""Speed and memory of the presets, and rates of learning, against peers timed in the same run.
 
 Prints a table of medians and writes every sample to results/speed.json. Run it on an idle machine.
 """
@@ -18,7 +18,23 @@ from statistics import median
 CAR = "MountainCarContinuous-v0"
 HERE = Path(__file__).parent
 COMMAND = str(Path(sys.executable).with_name("tiers"))
-ROUNDS = 5
+ROUNDS = 3
+# Other presets, and how often to time each.
+PRESETS = {
+    "hdqn tiers/Chain-v0": ROUNDS,
+    "hdqn tiers/FourRooms-v0": ROUNDS,
+    "hdqn tiers/CraftingWorld-v0": 1,
+    "hierq tiers/FourRooms-v0": 1,
+    "ppo Pendulum-v1": 1,
+    "needs Pendulum-v1": 1,
+    "tla Pendulum-v1": 1,
+    "td3 Pendulum-v1": 1,
+}
+RATES = {
+    "sb3": ["dqn", "td3", "ppo"],
+    "rejax": ["td3", "ppo"],
+    "tiers": ["dqn", "td3", "needs-td3", "ppo", "needs-ppo"],
+}
 
 
 def time_process(words, cache):
@@ -56,6 +72,24 @@ def whole_processes(peers, scratch, samples):
         samples["tiers eval, s"].append(time_process([COMMAND, "eval", out], cache)[0])
 
 
+def other_presets(scratch, samples):
+    for number, (job, rounds) in enumerate(PRESETS.items()):
+        for index in range(rounds):
+            out = scratch / f"preset-{number}-{index}"
+            train = [COMMAND, "train", *job.split(), "--seed", str(200 + index), "--out", out]
+            seconds, memory = time_process(train, f"{out}-cache")
+            samples[f"{job}, empty cache, s"].append(seconds)
+            samples[f"{job}, MB"].append(memory)
+
+
+def rates(pythons, samples):
+    for _ in range(ROUNDS):
+        for library, agents in RATES.items():
+            for agent in agents:
+                rate = subprocess.check_output([pythons[library], HERE / "rate.py", library, agent])
+                samples[f"{library} {agent}, steps/s"].append(float(rate))
+
+
 def training_alone(samples):
     # Imported late: a child's peak memory starts from that of its parent.
     import tiers
@@ -85,9 +119,13 @@ def training_alone(samples):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="a Python that has Stable-Baselines3")
+    parser.add_argument("--rejax", required=True, help="a Python that has rejax")
+    arguments = parser.parse_args()
     samples = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        whole_processes(parser.parse_args().peers, Path(scratch), samples)
+        whole_processes(arguments.peers, Path(scratch), samples)
+        other_presets(Path(scratch), samples)
+    rates({"sb3": arguments.peers, "rejax": arguments.rejax, "tiers": sys.executable}, samples)
     training_alone(samples)
 
     print("| What | Median | Range |\n|---|---|---|")

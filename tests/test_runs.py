@@ -264,3 +264,16 @@ def test_training_works_with_64_bit_jax(agent, backend):
     with jax.enable_x64(True):
         run = tiers.train(agent, CAR, steps=100, backend=backend)
         assert run.policy()(np.zeros(2)).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [
+        (tiers.HDQN(discover=1, hidden=[8]), "tiers/CraftingWorld-v0"),
+        (tiers.Needs(needs=["safe", "learned"]), "tiers/Courier-v0"),
+    ],
+    ids=["hdqn", "needs"],
+)
+def test_wide_sums_and_literals_do_not_break_64_bit_jax(agent, env):
+    with jax.enable_x64(True):
+        assert tiers.train(agent, env, steps=1).evaluate(1)["seeds"][0]["length"] > 0

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tiers.agents.base import Agent, Means
-from tiers.agents.options import Names, option
+from tiers.agents.options import Names, inherited, option
 from tiers.agents.ppo import PPO
 from tiers.envs.actions import Actions, Choices
 from tiers.envs.protocol import Step
@@ -28,6 +28,10 @@ def shaped(reward: Array, signals: Array, multiply_costs: bool = False) -> Array
     for signal in reversed(signals):
         factor = 1 + signal * factor
     return jnp.where((reward >= 0) | multiply_costs, reward * factor, reward / factor)
+
+
+def _as_the_actor_has(name: str) -> Any:
+    return inherited(Agent, name, getattr(PPO, name), "; the acting agent's, if unset")
 
 
 class Pair(NamedTuple):
@@ -66,6 +70,10 @@ class Needs(Agent):
     )
     constant: float = option(0.5, "the value of a constant signal")
     multiply_costs: bool = option(False, "apply the paper's equation to negative rewards too")
+
+    envs: int = _as_the_actor_has("envs")
+    rollout: int = _as_the_actor_has("rollout")
+    report_every: int = _as_the_actor_has("report_every")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -19,10 +19,10 @@ def option(default: Any, about: str, low: float = 0, high: float = 1) -> Any:
     return field(default=default, metadata={"about": about, "low": low, "high": high})
 
 
-def inherited(parent: type, name: str, default: Any) -> Any:
-    """A parent's option with another default."""
+def inherited(parent: type, name: str, default: Any, more: str = "") -> Any:
+    """A parent's option with another default, and perhaps `more` help."""
     metadata = next(item.metadata for item in fields(parent) if item.name == name)
-    return field(default=default, metadata=metadata)
+    return field(default=default, metadata={**metadata, "about": metadata["about"] + more})
 
 
 def options_of(agent: Any) -> list[Field[Any]]:

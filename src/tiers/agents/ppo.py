@@ -124,7 +124,7 @@ class PPO(Flat):
             state, metrics = self.learner.update(
                 loop[0], jax.tree.map(lambda x: x[chosen], samples)
             )
-            return state, loop[1] + metrics
+            return state, loop[1] + metrics.astype(jnp.float32)
 
         count = self.epochs * (size // batch)
         state, totals = jax.lax.fori_loop(0, count, update, (learners.state, jnp.zeros(3, "f4")))

@@ -19,7 +19,7 @@ def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
     if goal.target is None and not len(desired):
         raise TaskError(
             f"{task.name} has no goal to pursue. Name one, as in goal=tiers.Goal(entries=[0], "
-            """target=[1.0]) or --goal '{"entries": [0], "target": [1.0]}', or train td3."""
+            """target=[1.0]) or --goal '{"entries": [0], "target": [1.0]}', or train td3 or ppo."""
         )
     goal = _fit(goal, task)
     achieved = task.spec.observations.positions("achieved_goal")

@@ -151,10 +151,11 @@ class Spec:
         observations = Observations.of(env.observation_space)
         sizes = {part.path: part.size for part in observations.parts if not part.categories}
         count = sizes.get(("done",), 0) if sizes.get(("done",)) == sizes.get(("wanted",)) else 0
-        names = tuple(map(str, getattr(env.unwrapped, "task_names", None) or range(count)))
-        if count and len(set(names)) != count:
+        given = getattr(env.unwrapped, "task_names", None) if count else None
+        names = tuple(map(str, range(count) if given is None else given))
+        if not len(set(names)) == len(names) == count:
             raise TaskError(f"task_names must be {count} different names, not {names}.")
-        return cls(observations, actions_of(env.action_space), names[:count])
+        return cls(observations, actions_of(env.action_space), names)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:

@@ -76,6 +76,6 @@ def repeat(
 
     def update(index: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
         state, metrics = learner.update(loop[0], sample(jax.random.fold_in(key, index)))
-        return state, loop[1] + metrics
+        return state, loop[1] + metrics.astype(jnp.float32)
 
     return jax.lax.fori_loop(np.int32(0), count, update, (state, np.zeros(2, np.float32)))

@@ -1,14 +1,14 @@
 """Stochastic policies. Each reads a network's outputs, whose last axis is its parameters."""
 
+import math
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import betaln, digamma
 
-_HALF_LOG_TAU = 0.5 * float(np.log(2 * np.pi))
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _EDGE = 1e-6
 
 
@@ -27,7 +27,9 @@ class Gaussian:
         self.mean, self.log_deviation = jnp.split(outputs, 2, axis=-1)
 
     def sample(self, key: Array) -> Array:
-        return self.mean + jnp.exp(self.log_deviation) * jax.random.normal(key, self.mean.shape)
+        return self.mean + jnp.exp(self.log_deviation) * jax.random.normal(
+            key, self.mean.shape, jnp.float32
+        )
 
     def likeliest(self) -> Array:
         return self.mean
@@ -56,12 +58,12 @@ class Beta:
     def log_probability(self, action: Array) -> Array:
         share = jnp.clip((action + 1) / 2, _EDGE, 1 - _EDGE)
         shape = (self.alpha - 1) * jnp.log(share) + (self.beta - 1) * jnp.log1p(-share)
-        return (shape - betaln(self.alpha, self.beta) - np.log(2)).sum(-1)
+        return (shape - betaln(self.alpha, self.beta) - math.log(2)).sum(-1)
 
     def entropy(self) -> Array:
         a, b = self.alpha, self.beta
         spread = (a + b - 2) * digamma(a + b) - (a - 1) * digamma(a) - (b - 1) * digamma(b)
-        return (betaln(a, b) + spread + np.log(2)).sum(-1)
+        return (betaln(a, b) + spread + math.log(2)).sum(-1)
 
 
 class Categorical:

@@ -76,8 +76,8 @@ class CompiledDriver:
         states, step = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
         elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
         state, records = loop.digest(agent, state, step)
-        state = state._replace(memory=agent.store(state.memory, records))
-        return state, World(states, elapsed, world.key)
+        state = state._replace(memory=loop.store(agent, state.memory, records))
+        return state, World(loop.typed_like(states, world.states), elapsed, world.key)
 
     def _observe(self, state: Any) -> Array:
         return self._agent.layout.flatten(self._env.observe(state), jnp)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import gymnasium
 import numpy as np
 
+from tiers.envs.signals import read_signals
 from tiers.envs.verdicts import judge_of
 from tiers.running.policy import Policy
 
@@ -34,7 +35,9 @@ def play(policy: Policy, env: gymnasium.Env, seed: int, time_limit: int) -> Epis
             success = success or verdict
         for name in policy.agent.signal_names:
             if name in info:
-                met[f"met_{name}"] = met.get(f"met_{name}", True) and np.float32(info[name]) == 1
+                met[f"met_{name}"] = met.get(f"met_{name}", True) and read_signals(
+                    [name], info
+                ) == [1]
         if terminated or truncated or length == time_limit:
             break
     return Episode(total, success, length, policy.figures | met)

@@ -108,7 +108,7 @@ class GymnasiumDriver:
 
     def _store_and_learn(self, large: tuple[Any, Any], small: Array, records: Array) -> Any:
         def store(memory: Any, packed: Array) -> tuple[Any, None]:
-            return self._agent.store(memory, self._records.unpack(packed)), None
+            return loop.store(self._agent, memory, self._records.unpack(packed)), None
 
         learners, memory = large
         memory, _ = jax.lax.scan(store, memory, records)

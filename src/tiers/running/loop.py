@@ -54,7 +54,8 @@ def decide(agent: Agent, weights: Any, state: State, observations: Array) -> tup
     """Each environment's next action."""
     keys = jax.random.split(jax.random.fold_in(as_key(state.key), 2 * state.steps), agent.envs)
     act = jax.vmap(agent.act, in_axes=(None, 0, 0, 0))
-    carry, actions = act(weights, state.carry, observations, keys)
+    chosen = act(weights, state.carry, observations, keys)
+    carry, actions = typed_like(chosen, (state.carry, agent.spec.actions.no_choice()))
     faults = _note_faults(state.faults, state.steps + agent.envs, _finite(observations))
     # Weights gone NaN are caught at the next report. Until then, the environment is spared them.
     return state._replace(carry=carry, faults=faults), jnp.where(jnp.isnan(actions), 0, actions)
@@ -63,6 +64,7 @@ def decide(agent: Agent, weights: Any, state: State, observations: Array) -> tup
 def digest(agent: Agent, state: State, step: Step) -> tuple[State, Any]:
     """Takes in what those actions led to, and returns the records for the driver to store."""
     carry, records = jax.vmap(agent.observe)(state.carry, step)
+    carry = typed_like(carry, state.carry)
     ended = step.terminated | step.truncated
     gains = [step.reward, jnp.ones_like(step.reward), step.success]
     episodes = state.episodes + jnp.stack(gains, axis=1, dtype=jnp.float32)
@@ -94,7 +96,18 @@ def learn(agent: Agent, state: State) -> State:
     key = jax.random.fold_in(as_key(state.key), 2 * state.steps + 1)
     learners, means = agent.learn(state.learners, state.memory, state.steps, key)
     offset = len(_episode_metrics(agent)) + len(agent.record_metrics)
-    return state._replace(learners=learners, tally=_add(state.tally, offset, means))
+    return state._replace(
+        learners=typed_like(learners, state.learners), tally=_add(state.tally, offset, means)
+    )
+
+
+def store(agent: Agent, memory: Any, records: Any) -> Any:
+    return typed_like(agent.store(memory, records), memory)
+
+
+def typed_like(tree: Any, example: Any) -> Any:
+    """Where a user has JAX's 64-bit mode on, sums and literals widen, which no loop can carry."""
+    return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), tree, example)
 
 
 def select(flags: Array, chosen: Any, other: Any) -> Any:
@@ -139,4 +152,4 @@ def _note_faults(faults: Array, step: Array, sound: Array) -> Array:
 
 def _add(tally: Array, offset: int, means: Means) -> Array:
     after = tally.shape[1] - offset - len(means.totals)
-    return tally + jnp.pad(jnp.stack(means), ((0, 0), (offset, after)))
+    return tally + jnp.pad(jnp.stack(means, dtype=jnp.float32), ((0, 0), (offset, after)))

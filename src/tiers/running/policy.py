@@ -13,6 +13,7 @@ from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.errors import TaskError
 from tiers.running.compiling import compile_for
+from tiers.running.loop import typed_like
 
 
 class Policy:
@@ -74,4 +75,5 @@ def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, firs
     signals = jnp.zeros(len(agent.signal_names), jnp.float32)
     observed, _ = agent.observe(carry, Step(observation, jnp.float32(0), no, no, no, no, signals))
     carry = jax.tree.map(partial(jnp.where, first), carry, observed)
-    return agent.act(weights, carry, observation, None)
+    chosen = agent.act(weights, carry, observation, None)
+    return typed_like(chosen, (agent.start(), agent.spec.actions.no_choice()))
