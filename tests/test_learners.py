@@ -26,9 +26,9 @@ def test_normaliser_matches_the_moments_of_all_that_it_saw():
     np.testing.assert_allclose(normaliser(data), (data - data.mean(0)) / data.std(0), atol=0.01)
 
 
-def constant_critics(values, **changes):
+def constant_critics(values, target_rate=0.01, **changes):
     """A learner whose critics output 0, and whose target critics output `values`."""
-    learner = replace(fit(tiers.TD3(hidden=(4,)), Line()).learner, **changes)
+    learner = replace(fit(tiers.TD3(hidden=(4,), target_rate=target_rate), Line()).learner, **changes)
     state = learner.init(np.random.default_rng(0))
     state.critics.weights[:], state.critics.target[:] = 0, 0
     state.critics.target[:, -1] = values

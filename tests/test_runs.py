@@ -91,14 +91,14 @@ def test_a_policy_shows_its_subgoals_and_keeps_them_between_steps(saved):
 
 
 def test_evaluation_is_the_plain_loop_on_gymnasiums_environment():
-    run = tiers.train(tiers.TD3(**TINY), "Pendulum-v1", steps=100)
+    run = tiers.train(tiers.TD3(**TINY), "Pendulum-v1", steps=200)
     env, policy, total = gymnasium.make("Pendulum-v1"), run.policy(), 0
     for seed in (7, 8):
         observation, _ = env.reset(seed=seed)
         for _ in range(200):
             observation, reward, *_ = env.step(policy(observation))
             total += reward
-    score = {"seed": 0, "steps": 100, "return": pytest.approx(total / 2), "length": 200}
+    score = {"seed": 0, "steps": 200, "return": pytest.approx(total / 2), "length": 200}
     assert run.evaluate(2, seed=7) == {
         "env": "Pendulum-v1",
         "agent": "td3",
