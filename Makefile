@@ -17,6 +17,7 @@ test: $(VENV)/installed-dev
 
 benchmark: $(VENV)/installed .venv-peers/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python --rejax .venv-rejax/bin/python
+	$(BIN)/python benchmarks/needs_cost.py
 	rm -f benchmarks/results/*.csv
 	$(BIN)/python benchmarks/learning.py levels
 	$(BIN)/python benchmarks/learning.py departures

@@ -22,6 +22,7 @@ from tiers.running.policy import next_choice
 
 PENDULUM, OPTIMUM = "Pendulum-v1", -135.5
 OTHER_TASKS = "CartPole-v1", "MountainCarContinuous-v0"
+HEADLINES = "td3", "ours: plain", "ours: three levels", "tla", "needs on tla"
 ARMS = {"one level": {"levels": 1}, "three levels": {}, "untrained": {"signals": "untrained"}}
 
 
@@ -106,6 +107,8 @@ def measure_return(job):
 
 def returns():
     jobs = [(*row, 100 + i) for row, (_, _, seeds) in settings().items() for i in range(seeds)]
+    # The comparison's first ten seeds come first, so that a run which is cut short has them all.
+    jobs.sort(key=lambda job: job[2] >= 110 and job[1] not in HEADLINES)
     columns = ["env", "setting", "seed", "steps", "return", "area", "decisions", "repeated"]
     results = measure_missing("needs", columns, {job: job for job in jobs}, measure_return)
 
@@ -117,7 +120,7 @@ def returns():
         return with_interval(values, interquartile_mean, style) if len(values) else ""
 
     print("| Agent | Steps | Gap | Worst | Decisions | Repeated |")
-    for name in ("td3", "ours: plain", "ours: three levels", "tla", "needs on tla"):
+    for name in HEADLINES:
         of = partial(column, PENDULUM, name)
         gaps, rest = (
             OPTIMUM - of("return"),
@@ -129,7 +132,8 @@ def returns():
     for env, name in settings():
         if ":" in name:
             of = partial(column, env, name)
-            gain = of("return") - column(env, name.split(":")[0] + ": plain", "return")
+            plain = column(env, name.split(":")[0] + ": plain", "return")
+            gain = of("return") - plain[: len(of("return"))]
             cells = [env, name, f"{of('steps')[0]:,.0f}", middle(of("return"))]
             cells += [with_interval(gain, np.mean, "+.1f") if "plain" not in name else ""]
             cells += [middle(of("area")), with_interval(of("return"), np.std, ".1f")]

@@ -14,17 +14,21 @@ def task(agent):
     return "CartPole-v1" if agent == "dqn" else "Pendulum-v1"
 
 
-def of_tiers(name):
+def our_agent(name):
     import tiers
 
-    agent = {
+    return {
         "dqn": tiers.DQN(batch=64, updates_per_step=1),
         "td3": tiers.TD3(batch=100, updates_per_step=1, hidden=(64, 64), envs=1, early_updates=0),
         "ppo": tiers.PPO(batch=64, epochs=10, envs=1, rollout=2048),
-    }[name.removeprefix("needs-")]
-    steps = 200_000 if agent.name == "ppo" else 20_000
-    agent = tiers.Needs(acting_agent=agent) if name.startswith("needs") else agent
-    first, *_, last = tiers.train(agent, task(name), steps=steps).metrics
+    }[name]
+
+
+def of_tiers(name, agent=None, share=1):
+    import tiers
+
+    steps = (200_000 if name == "ppo" else 20_000) * share
+    first, *_, last = tiers.train(agent or our_agent(name), task(name), steps=steps).metrics
     return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
 
 

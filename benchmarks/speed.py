@@ -26,14 +26,13 @@ PRESETS = {
     "hdqn tiers/CraftingWorld-v0": 1,
     "hierq tiers/FourRooms-v0": 1,
     "ppo Pendulum-v1": 1,
-    "needs Pendulum-v1": 1,
     "tla Pendulum-v1": 1,
     "td3 Pendulum-v1": 1,
 }
 RATES = {
     "sb3": ["dqn", "td3", "ppo"],
     "rejax": ["td3", "ppo"],
-    "tiers": ["dqn", "td3", "needs-td3", "ppo", "needs-ppo"],
+    "tiers": ["dqn", "td3", "ppo"],
 }
 
 
@@ -134,7 +133,8 @@ def main():
     middle = {name: median(values) for name, values in samples.items()}
     for name in middle:
         if name.endswith("cache, s"):
-            print(f"{name[:-3]}: 1/{middle['yardstick, s'] / middle[name]:.1f} of the yardstick")
+            share = middle[name] / middle["yardstick, s"]
+            print(f"{name[:-3]}: {share:.2f} yardsticks, or 1/{1 / share:.1f}")
     print(f"eight seeds: {middle['eight seeds, s'] / middle['one seed, s']:.2f} times one")
 
     machine = {"python": sys.version.split()[0], "jax": version("jax"), "cores": os.cpu_count()}

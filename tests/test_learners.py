@@ -28,7 +28,9 @@ def test_normaliser_matches_the_moments_of_all_that_it_saw():
 
 def constant_critics(values, target_rate=0.01, **changes):
     """A learner whose critics output 0, and whose target critics output `values`."""
-    learner = replace(fit(tiers.TD3(hidden=(4,), target_rate=target_rate), Line()).learner, **changes)
+    learner = replace(
+        fit(tiers.TD3(hidden=(4,), target_rate=target_rate), Line()).learner, **changes
+    )
     state = learner.init(np.random.default_rng(0))
     state.critics.weights[:], state.critics.target[:] = 0, 0
     state.critics.target[:, -1] = values

@@ -43,7 +43,10 @@ def test_the_actor_learns_from_the_shaped_reward_and_the_rewarder_from_the_true_
     first, second = (other.action.T + 1) / 2
     np.testing.assert_allclose(own.reward, other.reward / (1 + first * (1 + second)), rtol=1e-5)
     assert (own.observation == other.observation).all() and (own.action != other.action).all()
-    assert state.learners.rewarding.levels.updates == state.learners.acting.levels.updates == 75
+    assert (state.learners.acting.levels.updates, state.learners.rewarding.levels.updates) == (
+        75,
+        37,
+    )
 
 
 def test_signals_of_zero_give_exactly_the_plain_agent():

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tiers.agents.base import Agent, Means
-from tiers.agents.options import Names, inherited, option
+from tiers.agents.options import Names, inherited, option, options_of
 from tiers.agents.ppo import PPO
 from tiers.envs.actions import Actions, Choices
 from tiers.envs.protocol import Step
@@ -62,7 +62,9 @@ class Needs(Agent):
     action_kinds = (Actions, Choices)
 
     acting_agent: Agent = option(PPO(), "a name, or a table of `agent` and its options")
-    rewarding_agent: Agent | None = option(None, "likewise; if unset, a copy of the acting agent")
+    rewarding_agent: Agent | None = option(
+        None, "likewise; if unset, the acting agent with half its updates"
+    )
     needs: Names = option((), f"signals to read from info, first priority first, or {LEARNED!r}")
     levels: int | None = option(None, "signals, with learned ones last; 3 if none is named", 1, 16)
     signals: Literal["learned", "untrained", "constant"] = option(
@@ -233,10 +235,16 @@ class Needs(Agent):
 
 
 def _like(actor: Agent) -> Agent:
-    """A rewarding agent with the acting agent's settings, as far as they suit signals."""
-    if isinstance(actor, PPO) and actor.distribution == "categorical":
-        return replace(actor, distribution=None)
-    return actor if Actions in actor.action_kinds else PPO()
+    """The acting agent's settings, as far as they suit signals, with half of its updates.
+
+    Its choices never change its own reward, so more updates would cost time and teach it nothing.
+    """
+    agent = actor if Actions in actor.action_kinds else PPO()
+    if not isinstance(agent, PPO):
+        rates = [item.name for item in options_of(agent) if item.name.endswith("updates_per_step")]
+        return replace(agent, **{name: getattr(agent, name) / 2 for name in rates})
+    distribution = None if agent.distribution == "categorical" else agent.distribution
+    return replace(agent, epochs=(agent.epochs + 1) // 2, distribution=distribution)
 
 
 def _bare(agent: Agent) -> Agent:

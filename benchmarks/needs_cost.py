@@ -1,0 +1,20 @@
+"""What a step of `needs` costs on one core, over that of its acting agent. Medians of three."""
+
+import os
+from statistics import median
+
+from rate import of_tiers, our_agent
+
+import tiers
+
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+for name in ("ppo", "td3"):
+    actor = our_agent(name)
+    agents = (
+        actor,
+        tiers.Needs(acting_agent=actor),
+        tiers.Needs(acting_agent=actor, rewarding_agent=actor),
+    )
+    rounds = [[of_tiers(name, agent, 0.5) for agent in agents] for _ in range(3)]
+    default, equal = (median(rates[0] / rates[index] for rates in rounds) for index in (1, 2))
+    print(f"{name}: {default:.2f} by default, {equal:.2f} with a rewarding agent of equal updates")
