@@ -107,7 +107,7 @@ def measure_return(job):
 
 def returns():
     jobs = [(*row, 100 + i) for row, (_, _, seeds) in settings().items() for i in range(seeds)]
-    # The comparison's first ten seeds come first, so that a run which is cut short has them all.
+    # Ten seeds of every setting come before the comparison's other ten.
     jobs.sort(key=lambda job: job[2] >= 110 and job[1] not in HEADLINES)
     columns = ["env", "setting", "seed", "steps", "return", "area", "decisions", "repeated"]
     results = measure_missing("needs", columns, {job: job for job in jobs}, measure_return)
