@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tiers.running.threads import usable_cores
+from tiers.running.machine import usable_cores
 
 
 def measure_missing(name, columns, jobs, measure):

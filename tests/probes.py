@@ -14,6 +14,7 @@ from tiers.memory.ring import Place
 from tiers.running import loop
 from tiers.running.compiled_driver import CompiledDriver
 from tiers.running.gymnasium_driver import GymnasiumDriver
+from tiers.running.stopping import Stop
 
 
 def key(seed):
@@ -41,10 +42,11 @@ def drive(agent, env, steps, backend="compiled", seed=0):
     if backend == "compiled":
         driver = CompiledDriver(agent, task.compiled)
     else:
-        driver = GymnasiumDriver(agent, task.open)
+        driver = GymnasiumDriver(agent, task)
     state = loop.initial_state(agent, np.random.default_rng(seed))
-    with driver.open(np.random.default_rng(seed + 1)) as advance:
-        state = advance(state, steps // (agent.envs * agent.rollout))
+    world = driver.world(np.random.default_rng(seed + 1))
+    with driver.open(world, 0, Stop()) as advance:
+        state, _ = advance(state, world, steps // (agent.envs * agent.rollout))
     return agent, jax.tree.map(np.array, state)
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tiers.agents.hac import HAC
     from tiers.agents.hdqn import HDQN
     from tiers.agents.hierq import HierQ
+    from tiers.agents.hiro import HIRO
     from tiers.agents.needs import Needs
     from tiers.agents.ppo import PPO
     from tiers.agents.q import QLearning
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from tiers.envs.signals import AddSignals
     from tiers.running.policy import Policy
     from tiers.running.run import Run, load
-    from tiers.running.training import Progress, train
+    from tiers.running.training import Progress, resume, train
     from tiers.viewing.progress import ProgressBar
 
 __version__ = "0.1.0"
@@ -37,6 +38,7 @@ __all__ = [
     "DQN",
     "HAC",
     "HDQN",
+    "HIRO",
     "PPO",
     "TD3",
     "TLA",
@@ -63,11 +65,13 @@ __all__ = [
     "TiersError",
     "TrainingError",
     "load",
+    "resume",
     "train",
 ]
 
 _HOMES = {
     "HAC": "agents.hac",
+    "HIRO": "agents.hiro",
     "TD3": "agents.td3",
     "DQN": "agents.dqn",
     "HDQN": "agents.hdqn",
@@ -88,6 +92,7 @@ _HOMES = {
     "Run": "running.run",
     "load": "running.run",
     "Progress": "running.training",
+    "resume": "running.training",
     "train": "running.training",
     "ProgressBar": "viewing.progress",
 }

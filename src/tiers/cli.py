@@ -10,15 +10,19 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import tiers
 from tiers.agents import AGENTS, agent_class
-from tiers.envs.registry import TASKS, TWINS
+from tiers.envs.registry import ROBOTS, TASKS, TWINS
 from tiers.errors import OptionError, TiersError, suggest
 from tiers.presets import all_presets
+
+_SEEDS_DIAGNOSED = 3
 
 
 def main() -> NoReturn:
@@ -90,10 +94,21 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     add("--seed", type=_number, metavar="FIRST", default=0, help="the first seed (default: 0)")
     add("--out", metavar="DIR", help="a new folder for the run (default: one under runs/)")
     add("--backend", metavar="auto|compiled|gymnasium", default="auto", help="how to step ENV")
+    add("--env-kwargs", type=_table, metavar="JSON", help="keywords for gymnasium.make")
+    add("--reuse", metavar="DIR", help="a saved run whose lower levels to start from")
+    add("--reuse-levels", type=_number, metavar="N", help="how many (default: all but its top)")
+    _add_pace_options(train)
     if words[:1] == ["train"] and (name := next((w for w in words if w in AGENTS), None)):
         _add_agent_options(train, name)
     elif words[:1] == ["train"] and words[1:] and not words[1].startswith("-"):
         agent_class(words[1])
+
+    resume = command("resume", _resume, "Carry a run on from its checkpoints.")
+    add = resume.add_argument
+    add("folder", metavar="DIR")
+    add("--steps", type=_number, metavar="TOTAL", help="for each seed (default: as planned)")
+    add("--env", metavar="ID", help="the environment, if the run cannot name it")
+    _add_pace_options(resume)
 
     add = command("eval", _evaluate, "Score a run on the Gymnasium environment.").add_argument
     add("folder", metavar="DIR")
@@ -110,6 +125,12 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         nearest = suggest(unknown[0].partition("=")[0], flags)
         raise OptionError(f"Unknown argument {unknown[0]!r}.{nearest}")
     return arguments
+
+
+def _add_pace_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--workers", type=_number, metavar="N", help="processes for each seed's environments")
+    add("--checkpoint-every", type=_number, metavar="SECONDS", default=30, help="(default: 30)")
 
 
 def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
@@ -149,19 +170,42 @@ def _train(arguments: argparse.Namespace) -> None:
     names = [item.name for item in options_of(kind) if item.name in arguments]
     agent = kind(**{name: getattr(arguments, name) for name in names})
     out = Path(arguments.out) if arguments.out else _fresh_folder(arguments.agent, arguments.env)
-    settings = {name: getattr(arguments, name) for name in ("steps", "seeds", "seed", "backend")}
+    names = ["steps", "seeds", "seed", "backend", "env_kwargs", "reuse", "reuse_levels"]
+    settings = {name: getattr(arguments, name) for name in names}
+    _show_training(partial(tiers.train, agent, arguments.env, out=out, **settings), out, arguments)
+
+
+def _resume(arguments: argparse.Namespace) -> None:
+    _dispatch_inline()
+    resume = partial(tiers.resume, arguments.folder, steps=arguments.steps, env=arguments.env)
+    _show_training(resume, Path(arguments.folder), arguments)
+
+
+def _show_training(train: Callable[..., Any], out: Path, arguments: argparse.Namespace) -> None:
+    named = ["--env", arguments.env] if ":" in (arguments.env or "") else []
+    pace = {"workers": arguments.workers, "checkpoint_every": arguments.checkpoint_every}
     try:
         with tiers.ProgressBar() as bar:
-            run = tiers.train(agent, arguments.env, out=out, callback=bar, **settings)
-    except (KeyboardInterrupt, tiers.TrainingError):
-        if out.exists():
-            print(f"Saved {out} as far as it got")
+            run = train(callback=bar, **pace)
+    except BaseException as error:
+        refused = isinstance(error, TiersError) and not isinstance(error, tiers.TrainingError)
+        if not refused and (out / "run.json").exists():
+            again = shlex.join(["tiers", "resume", str(out), *named])
+            print(f"Saved {out} as far as it got\nCarry on with: {again}")
         raise
     for index, seed in enumerate(run.seeds):
         if found := run.experience(index).get("discovered"):
             print(f"Seed {seed} discovered", ", ".join(map(str, found)))
-    named = ["--env", arguments.env] if ":" in arguments.env else []
+    _show_diagnosis(run)
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
+
+
+def _show_diagnosis(run: Any) -> None:
+    failing = {seed: said for i, seed in enumerate(run.seeds) if (said := run.diagnose(i))}
+    for seed in list(failing)[:_SEEDS_DIAGNOSED]:
+        print(f"Seed {seed} is not succeeding yet:", *failing[seed], sep="\n  ")
+    if more := list(failing)[_SEEDS_DIAGNOSED:]:
+        print("Nor are seeds", ", ".join(map(str, more)))
 
 
 def _dispatch_inline() -> None:
@@ -192,6 +236,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         success = "none" if row["success"] is None else f"{row['success']:.0%}"
         figures = f"{row['steps']:,}", f"{row['return']:.1f}", success, f"{row['length']:.1f}"
         print(line(row["seed"], *figures), *(f"{row[name]:12.2f}" for name in more))
+    # A policy is scored whatever has become of metrics.csv.
+    with suppress(tiers.RunError):
+        if any(row["success"] is not None and row["success"] < 0.5 for row in result["seeds"]):
+            _show_diagnosis(run)
 
 
 def _list(arguments: argparse.Namespace) -> None:
@@ -201,6 +249,7 @@ def _list(arguments: argparse.Namespace) -> None:
     print("\nCompiled tasks (any other Gymnasium id is stepped as it is)")
     for name in [*TWINS, *TASKS]:
         print(f"  {name}")
+    print("\nMuJoCo tasks (extra `mujoco`)", *ROBOTS, sep="\n  ")
     print("\nPresets")
     for preset in all_presets():
         when = "".join(f", {name} {value}" for name, value in preset.when.items())

@@ -1,7 +1,12 @@
 """The errors that a user's mistake raises. Each message names the cause and the mend."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
+
+# What the user should read goes out as a warning, the lowest level that Python shows unasked.
+log = logging.getLogger("tiers")
 
 
 class TiersError(Exception):
@@ -21,7 +26,12 @@ class RunError(TiersError):
 
 
 class TrainingError(TiersError):
-    """Training met a NaN, an infinity, or a signal out of range."""
+    """Training met a NaN, an infinity, or a signal out of range.
+
+    From `train` and `resume`, its `run` holds the seeds that finished.
+    """
+
+    run: Any = None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ AGENTS = {
     "hac": ("HAC", "Hierarchical actor-critic: 1 to 6 levels that learn a goal task by hindsight"),
     "hierq": ("HierQ", "Hierarchical Q-learning: 1 to 4 levels of tables, for discrete goal tasks"),
     "hdqn": ("HDQN", "Hierarchical DQN: a meta-controller picks subgoals for a controller"),
+    "hiro": ("HIRO", "Two TD3 levels with an off-policy correction, for a goal or a reward"),
     "needs": (
         "Needs",
         "A hierarchy of needs: signals, nested by priority, shape an agent's reward",

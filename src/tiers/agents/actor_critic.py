@@ -1,6 +1,7 @@
 """What the agents built on the TD3 learner share: its options, exploration and update schedule."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class ActorCritic(Replaying):
     actor_learning_rate: float = option(1e-3, "Adam's step size for actors")
     critic_learning_rate: float = option(1e-3, "Adam's step size for critics")
     critics: int = option(2, "critics for each actor; the lowest value is the target", 1, 2)
+    layer_norm: bool = option(False, "normalise the critics' hidden layers")
     target_noise: float = option(0.2, "deviation of the noise on target actions")
     policy_delay: int = option(2, "critic updates for each actor update", 1, 100)
     action_penalty: float = option(0.0, "weight of the actor's squared output in its loss", 0, 100)
@@ -59,12 +61,20 @@ class ActorCritic(Replaying):
     ) -> tuple[Transitions, Array]:
         """A batch for one level, and which of its actions are not padding."""
 
+    def sampler(self, learners: Learners) -> Callable[..., tuple[Transitions, Array]]:
+        """`sample` for one round of learning."""
+        return self.sample
+
+    def has_data(self, memory: Rings) -> Array:
+        return memory.written.max(1) > 0
+
     def _learner(self, inputs: int, actions: int, values: Values) -> TD3Learner:
         return TD3Learner(
             inputs=inputs,
             actions=actions,
             hidden=self.hidden,
             critics=self.critics,
+            layer_norm=self.layer_norm,
             descent=self.descent,
             actor_learning_rate=self.actor_learning_rate,
             critic_learning_rate=self.critic_learning_rate,
@@ -90,14 +100,17 @@ class ActorCritic(Replaying):
         self, learners: Learners, memory: Rings, steps: Array, key: Array
     ) -> tuple[Learners, Means]:
         newest = self.memory.read(memory, self.memory.newest(memory, self.rollout))
-        normaliser = learners.normaliser.update(newest.observation)
-        counts, owed = self.updates_due(learners.owed, steps, memory.written.max(1) > 0)
+        normaliser = learners.normaliser
+        if not self.frozen:
+            normaliser = normaliser.update(newest.observation)
+        counts, owed = self.updates_due(learners.owed, steps, self.has_data(memory))
+        sample = self.sampler(learners)
 
         def train_level(level: Any, work: tuple[LearnerState, Array]) -> tuple[Any, Any]:
             def update(index: Array, loop: tuple[LearnerState, Array]) -> tuple[Any, Array]:
                 state, totals = loop
                 keys = jax.random.split(jax.random.fold_in(key, index * len(counts) + level))
-                batch, used = self.sample(normaliser, memory, level, keys[0])
+                batch, used = sample(normaliser, memory, level, keys[0])
                 state, metrics = self.learner.update(state, batch, used, keys[1])
                 return state, totals + metrics
 

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers.agents.base import Means
+
 
 class Sweep(NamedTuple):
     stopped: Array  # the attempt was reached or cut short, whatever its tries
@@ -32,6 +34,19 @@ def from_below(flags: Array, lowest: bool) -> Array:
     return jnp.concatenate([np.array([lowest]), flags[:-1]])
 
 
-def natural_horizon(time_limit: int | None, levels: int) -> int:
-    """Tries with which one attempt of the top level can last about a quarter of an episode."""
-    return min(max(math.ceil(((time_limit or 1000) / 4) ** (1 / levels)), 3), 100)
+def attempt_metrics(levels: int) -> tuple[str, ...]:
+    held = (f"held_{level}" for level in range(levels - 1))
+    return *(f"reached_{level}" for level in range(levels)), *held
+
+
+def measure_attempts(closes: Array, reached: Array, held: Array) -> Means:
+    """The `attempt_metrics`, from flags by environment and level."""
+    # Where the task's goal holds too, staying put is right.
+    closes = jnp.hstack([closes, closes[:, :-1] & ~held[:, -1:]])
+    flags = jnp.hstack([reached, held[:, :-1]])
+    return Means((closes & flags).sum(0, jnp.float32), closes.sum(0, jnp.float32))
+
+
+def natural_horizon(time_limit: int | None, levels: int, share: float) -> int:
+    """Tries with which one attempt of the top level can last that share of an episode."""
+    return min(max(math.ceil(((time_limit or 1000) * share) ** (1 / levels)), 3), 100)

@@ -1,9 +1,11 @@
 """What the drivers ask of an agent."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -13,6 +15,7 @@ from tiers.envs.protocol import Step
 from tiers.envs.spaces import Observations, Spec
 from tiers.envs.task import Task
 from tiers.errors import TaskError
+from tiers.memory.ring import Rings
 
 
 class Means(NamedTuple):
@@ -34,6 +37,8 @@ class Agent(Configured, ABC):
     default_steps: ClassVar[int] = 100_000
     action_kinds: ClassVar[tuple[type, ...]] = (Actions,)
     uses_reward: ClassVar[bool] = True
+    # What to try, for each symptom that running/diagnosis.py knows.
+    mends: ClassVar[dict[str, str]] = {}
 
     envs: int = option(1, "environments stepped side by side", 1, 4096)
     rollout: int = option(25, "steps of each environment between rounds of learning", 1, 10_000)
@@ -57,6 +62,27 @@ class Agent(Configured, ABC):
     def resolved(self, task: Task) -> dict[str, Any]:
         """The options that depend on the task."""
         return {}
+
+    @property
+    def stride(self) -> int:
+        """Steps between reports."""
+        rollout = self.envs * self.rollout
+        return math.ceil(self.report_every / rollout) * rollout
+
+    @property
+    def depth(self) -> int:
+        """Levels that each pursue a goal, set by the one above or by the task."""
+        return 1
+
+    @property
+    def frozen(self) -> int:
+        """How many of the lowest levels do not learn."""
+        return 0
+
+    @property
+    def value_bounds(self) -> tuple[tuple[float, float], ...]:
+        """The range of `value_L`, for those of the lowest levels that have one."""
+        return ()
 
     @property
     def layout(self) -> Observations:
@@ -99,6 +125,14 @@ class Agent(Configured, ABC):
     def store(self, memory: Any, records: Any) -> Any:
         """Memory with the records in it."""
 
+    def close_episodes(self, memory: Any) -> Any:
+        """Memory, in NumPy, as if every open episode had been cut off."""
+
+        def is_rings(node: Any) -> bool:
+            return isinstance(node, Rings)
+
+        return jax.tree.map(lambda x: x.cut_off() if is_rings(x) else x, memory, is_leaf=is_rings)
+
     @abstractmethod
     def learn(self, learners: Any, memory: Any, steps: Array, key: Array) -> tuple[Any, Means]:
         """The learners after the rollout that ended at `steps`, and the `learning_metrics`."""
@@ -124,10 +158,10 @@ class Agent(Configured, ABC):
         """What evaluation reports of a policy's episode, beside return, success and length."""
         return {}
 
-    def counts(self, learners: Any) -> dict[str, Any]:
+    def counts(self, learners: Any, memory: Any) -> dict[str, Any]:
         """Arrays that sum up the training so far. They are saved beside the policy."""
         return {}
 
     def experience(self, counts: dict[str, np.ndarray]) -> dict[str, Any]:
         """`counts`, by the environment's own states and names."""
-        return {}
+        return counts

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ class Discrete(Agent):
     """Its learners have `visits`."""
 
     action_kinds = (Choices,)
+    mends: ClassVar = {"unseen": "a higher --epsilon or more --epsilon-steps"}
 
     discount: float = option(0.99, "weight of the next step's value")
     epsilon: float = option(0.05, "share of random choices, once it has fallen from 1")
@@ -55,7 +56,7 @@ class Discrete(Agent):
             for name, states in self._counted.items()
         }
 
-    def counts(self, learners: Any) -> dict[str, Any]:
+    def counts(self, learners: Any, memory: Any) -> dict[str, Any]:
         return {"visits": learners.visits}
 
     def experience(self, counts: dict[str, Any]) -> dict[str, Any]:

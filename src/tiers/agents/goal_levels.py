@@ -41,7 +41,7 @@ class GoalLevels:
         self._has_angles = bool(self.spaces.is_angle.any())
         self.input_size = len(self._state) + (2 + self._has_angles) * self.width
 
-    def space(self, level: Array) -> GoalSpace:
+    def space(self, level: Array | int) -> GoalSpace:
         return GoalSpace._make(jax.lax.dynamic_slice_in_dim(rows, level, 1) for rows in self.spaces)
 
     def used_actions(self, level: Array) -> Array:
@@ -52,6 +52,17 @@ class GoalLevels:
     def end_goal(self, observation: Array) -> Array:
         values = observation[self._desired] if self._target is None else self._target
         return jnp.pad(values, (0, self.width - len(values)))
+
+    def goal_moved(self, observation: Array, goal: Array) -> Array:
+        """Whether the task's goal is no longer `goal`."""
+        return ~self.spaces.reached(self.end_goal(observation)[None], goal[None])[-1]
+
+    def any_end_goal(self, key: Array) -> Array:
+        draws = jax.random.uniform(key, (self.width,), jnp.float32, -1, 1)
+        return self.spaces.middle[-1] + draws * self.spaces.half_range[-1]
+
+    def unpadded(self, goals: Array) -> tuple[np.ndarray, ...]:
+        return tuple(goal[:size] for goal, size in zip(np.array(goals), self.sizes, strict=True))
 
     def inputs(
         self, normaliser: Normaliser, space: GoalSpace, observations: Array, goals: Array

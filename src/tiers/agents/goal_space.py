@@ -22,6 +22,7 @@ class GoalSpace(NamedTuple):
     positions: Any
     middle: Any
     half_range: Any
+    limit: Any  # how far from the middle a subgoal may lie
     scale: Any  # 1 / half_range
     tolerance: Any
     is_angle: Any
@@ -38,6 +39,7 @@ class GoalSpace(NamedTuple):
                 pad(positions(goal, observations), np.int32),
                 pad((high + low) / 2),
                 pad((high - low) / 2),
+                pad((high - low) / 2 if goal.strict_bounds else np.full(len(low), np.inf)),
                 pad(2 / (high - low)),
                 pad(goal.tolerance, fill=np.inf),
                 pad(np.isin(goal.entries, goal.angles), bool),
@@ -55,7 +57,16 @@ class GoalSpace(NamedTuple):
     def reached(self, achieved: Array, goal: Array) -> Array:
         return (abs(self.offset(achieved, goal)) <= self.tolerance).all(1)
 
+    def holds(self, observations: Array, goal: Array) -> Array:
+        return self.reached(self.achieved(observations), goal)
+
+    def distance(self, observations: Array, goal: Array) -> Array:
+        """Each entry counts in tolerances, and 1 is from the middle of the bounds to a corner."""
+        corner = jnp.linalg.norm(self.half_range / self.tolerance, axis=1)
+        offset = self.offset(self.achieved(observations), goal)
+        return jnp.linalg.norm(offset / self.tolerance, axis=1) / corner
+
     def confine(self, goal: Array) -> Array:
         """The nearest goal within the bounds."""
-        offset = jnp.clip(self.offset(self.middle, goal), -self.half_range, self.half_range)
+        offset = jnp.clip(self.offset(self.middle, goal), -self.limit, self.limit)
         return self.middle + offset

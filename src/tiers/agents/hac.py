@@ -13,14 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.agents.actor_critic import Acting, ActorCritic, Exploration, explore
-from tiers.agents.attempts import from_below, natural_horizon, sweep_up
+from tiers.agents.actor_critic import Acting, ActorCritic, Exploration
+from tiers.agents.attempts import (
+    attempt_metrics,
+    from_below,
+    measure_attempts,
+    natural_horizon,
+    sweep_up,
+)
 from tiers.agents.base import Means
 from tiers.agents.goal_levels import GoalLevels
-from tiers.agents.goal_space import GoalSpace
 from tiers.agents.options import inherited, option
+from tiers.agents.subgoal_setting import SubgoalSetting, by_level
 from tiers.envs.goal_fitting import fit_end_goal, fit_subgoal
-from tiers.envs.goals import Goal
 from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.learners.normaliser import Normaliser
@@ -37,6 +42,12 @@ class Carry(NamedTuple):
     tested: Array  # the action is a subgoal under test
     tries: Array  # actions finished in the open attempt
     deciding: Array  # the action is finished, and the level must choose another
+    aim: Any = None  # one for the whole hierarchy
+
+
+class Aim(NamedTuple):
+    task_goal: Array
+    practising: Array  # that was reached, and the top level pursues a goal drawn at random
 
 
 class Record(NamedTuple):
@@ -56,6 +67,7 @@ class Records(NamedTuple):
     rows: Record
     valid: Array  # the level's action finished on this step
     closes: Array  # and so did its attempt
+    held: Array  # its subgoal held already when it was proposed
 
 
 class Dice(NamedTuple):
@@ -67,7 +79,7 @@ class Dice(NamedTuple):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class HAC(ActorCritic):
+class HAC(SubgoalSetting):
     """Levels that each set subgoals for the one below, and learn together by hindsight."""
 
     name = "hac"
@@ -77,32 +89,28 @@ class HAC(ActorCritic):
     horizon: int | None = option(
         None, "tries in an attempt; from the time limit if unset", 1, 10**4
     )
-    goal: Goal | None = option(None, "the task's goal space: the fields of tiers.Goal")
-    subgoal: Goal | None = option(None, "the space of subgoals, if not that of the goal")
     relative_subgoals: bool = option(True, "propose a subgoal as a move from the present state")
-    reach: float = option(0.7, "the longest such move, in half ranges", 0.001, 2)
 
+    practice: bool = option(True, "where success does not end the episode, train on other goals")
     hindsight_actions: bool = option(True, "replay the subgoal that was really reached")
     hindsight_goals: bool = option(True, "replay attempts with goals that they did reach")
     subgoal_testing: bool = option(True, "penalise subgoals that the level below misses")
     hindsight_share: float = option(0.5, "share of a batch that gets a hindsight goal")
+    proposal_share: float = option(0.7, "how often a missed subgoal is replayed as proposed")
     earlier_goals: bool = option(False, "draw hindsight goals from before a step as well as after")
     test_rate: float = option(0.3, "share of subgoals that are tested")
-    penalty_share: float = option(0.1, "how often a missed test is replayed as its penalty")
+    penalty_share: float = option(0.02, "how often a missed test is replayed as its penalty")
 
     discount: float = option(0.98, "weight of the next step's value at level 0", 0, 0.9999)
     subgoal_discount: float | None = option(None, "the same above; 1 - 1/horizon if unset")
     squash_values: bool = option(False, "bound every value to [-horizon, 0] by a sigmoid")
-    subgoal_updates_per_step: float = option(0.25, "`updates_per_step` above level 0", 0, 1000)
-    subgoal_noise: float = option(0.03, "`noise` above level 0", 0, 2)
-    random_subgoals: float = option(0.1, "`random_actions` above level 0")
 
     batch: int = inherited(ActorCritic, "batch", 64)
     updates_per_step: float = inherited(ActorCritic, "updates_per_step", 0.25)
     warmup: int = inherited(ActorCritic, "warmup", 200)
     actor_learning_rate: float = inherited(ActorCritic, "actor_learning_rate", 3e-3)
     critic_learning_rate: float = inherited(ActorCritic, "critic_learning_rate", 3e-3)
-    decay_updates: int = inherited(ActorCritic, "decay_updates", 2000)
+    decay_updates: int = inherited(ActorCritic, "decay_updates", 20_000)
     critics: int = inherited(ActorCritic, "critics", 1)
     target_rate: float = inherited(ActorCritic, "target_rate", 0.1)
     target_noise: float = inherited(ActorCritic, "target_noise", 0.0)
@@ -113,7 +121,7 @@ class HAC(ActorCritic):
     def resolved(self, task: Task) -> dict[str, Any]:
         goal = fit_end_goal(self.goal, task)
         subgoal = fit_subgoal(self.subgoal or goal, task)
-        horizon = self.horizon or natural_horizon(task.time_limit, self.levels)
+        horizon = self.horizon or natural_horizon(task.time_limit, self.levels, 1)
         discount = 1 - 1 / horizon if self.subgoal_discount is None else self.subgoal_discount
         return {"goal": goal, "subgoal": subgoal, "horizon": horizon, "subgoal_discount": discount}
 
@@ -129,19 +137,30 @@ class HAC(ActorCritic):
 
     @cached_property
     def memory(self) -> Replay[Record]:
-        observation, goal, action, flag, *_ = (leaf[0] for leaf in self.start())
+        observation, goal, action, flag = (leaf[0] for leaf in self.start()[:4])
         return self.rings_of(Record(observation, goal, action, observation, *[flag] * 4))
 
     @property
-    def update_rates(self) -> tuple[float, ...]:
-        return (self.updates_per_step, *[self.subgoal_updates_per_step] * (self.levels - 1))
+    def depth(self) -> int:
+        return self.levels
+
+    @property
+    def value_bounds(self) -> tuple[tuple[float, float], ...]:
+        return ((-1, 0),) * self.levels
+
+    def lower_options(self, levels: int) -> dict[str, Any]:
+        names = ["squash_values", "discount"]
+        if levels > 1:
+            names += ["horizon", "relative_subgoals", "reach", "subgoal_discount"]
+        return super().lower_options(levels) | {name: getattr(self, name) for name in names}
 
     def start(self) -> Carry:
         levels, width = self.levels, self.geometry.width
         sizes = self.spec.observations.size, width, width
         vectors = [np.zeros((levels, size), np.float32) for size in sizes]
         counters = np.zeros(levels, bool), np.zeros(levels, np.int32), np.ones(levels, bool)
-        return Carry._make((*vectors, *counters))
+        aim = Aim._make((np.zeros(width, np.float32), np.zeros((), bool)))
+        return Carry._make((*vectors, *counters, aim))
 
     def act(
         self, acting: Acting, carry: Carry, observation: Array, key: Any
@@ -160,36 +179,34 @@ class HAC(ActorCritic):
             return (subgoal, kept.tested), kept
 
         dice = None if key is None else self.roll(acting, key)
-        task = self.geometry.end_goal(observation), np.False_
-        levels = acting.actors, self.geometry.spaces, carry, dice
-        _, carry = jax.lax.scan(decide, task, levels, reverse=True)
-        return carry, carry.action[0, : self.spec.actions.size]
-
-    def propose(
-        self, normaliser: Normaliser, actor: Array, space: Any, observation: Array, goal: Array
-    ) -> Array:
-        """One level's action, without noise."""
-        space = GoalSpace._make(field[None] for field in space)
-        inputs = self.geometry.inputs(normaliser, space, observation[None], goal[None])
-        return self.learner.act(actor, inputs)[0]
+        aim = Aim(goal := self.geometry.end_goal(observation), jnp.asarray(False))
+        if key is not None and self.practice:
+            # Sitting on the goal would fill replay with rows that teach nothing.
+            drawn = self.geometry.any_end_goal(jax.random.fold_in(key, 2))
+            opening = carry.deciding[-1] & (carry.tries[-1] == 0)
+            aim = aim._replace(practising=carry.aim.practising)
+            goal = jnp.where(aim.practising, jnp.where(opening, drawn, carry.goal[-1]), goal)
+        levels = acting.actors, self.geometry.spaces, carry._replace(aim=None), dice
+        _, carry = jax.lax.scan(decide, (goal, np.False_), levels, reverse=True)
+        return carry._replace(aim=aim), carry.action[0, : self.spec.actions.size]
 
     def roll(self, acting: Acting, key: Array) -> Dice:
-        level = np.arange(self.levels)[:, None]
-        noise = _by_level(level, self.noise, self.subgoal_noise)
-        share = _by_level(level, self.random_actions, self.random_subgoals)
         keys = jax.random.split(key)
         bits = jax.random.bits(keys[1], (self.levels,), jnp.uint32)
         tests = _chance(bits, self.test_rate * self.subgoal_testing)
-        return Dice(explore(acting, self.geometry.width, noise, share, keys[0]), tests)
+        return Dice(self.exploration(acting, keys[0]), tests)
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
         spaces, level = self.geometry.spaces, np.arange(self.levels)
         seen = jnp.broadcast_to(step.observation, carry.observation.shape)
-        reached = spaces.reached(spaces.achieved(seen), carry.goal)
-        reached = jnp.where((level == level[-1]) & step.judged, step.success, reached)
-        goal_stays = spaces.reached(self.geometry.end_goal(step.observation)[None], carry.goal)[-1]
+        reached = spaces.holds(seen, carry.goal)
+        task_goal, practising = carry.aim
+        success = jnp.where(step.judged, step.success, reached[-1] & ~practising)
+        reached = jnp.where((level == level[-1]) & ~practising, success, reached)
+        pursued = jnp.where(practising, task_goal, carry.goal[-1])
+        moved = self.geometry.goal_moved(step.observation, pursued)
 
-        interrupted = step.terminated | step.truncated | ~goal_stays
+        interrupted = step.terminated | step.truncated | moved
         stopped, closes, valid, tries = sweep_up(reached, interrupted, carry.tries, self.horizon)
         rows = Record(
             carry.observation,
@@ -199,12 +216,15 @@ class HAC(ActorCritic):
             reached,
             carried_out=from_below(reached, True),
             missed=carry.tested & from_below(closes & ~stopped, False),
-            failed=jnp.broadcast_to(step.terminated & ~reached[-1], self.levels),
+            failed=jnp.broadcast_to(step.terminated & ~success, self.levels),
         )
-        return carry._replace(tries=tries, deciding=valid), Records(rows, valid, closes)
+        held = spaces.holds(jnp.roll(carry.observation, -1, 0), carry.goal)
+        aim = Aim(task_goal, jnp.where(closes[-1], success & ~moved, practising))
+        carry = carry._replace(tries=tries, deciding=valid, aim=aim)
+        return carry, Records(rows, valid, closes, held)
 
     def store(self, memory: Rings, records: Records) -> Rings:
-        return self.memory.write(memory, *jax.tree.map(lambda x: x.swapaxes(0, 1), records))
+        return self.memory.write(memory, *jax.tree.map(lambda x: x.swapaxes(0, 1), records[:3]))
 
     def sample(
         self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
@@ -224,14 +244,14 @@ class HAC(ActorCritic):
     def relabelled(self, rings: Rings, level: Array, key: Array) -> tuple[Record, Array, Array]:
         """A batch of rows with the goals and actions to learn from; their rewards and discounts."""
         memory, geometry, space = self.memory, self.geometry, self.geometry.space(level)
-        row_bits, goal_bits, *coins = jax.random.bits(key, (4, self.batch), jnp.uint32)
+        row_bits, goal_bits, *coins = jax.random.bits(key, (5, self.batch), jnp.uint32)
         place = memory.draw(rings, level, row_bits)
         rows = memory.read(rings, place)
 
         if self.hindsight_goals:
             other = memory.draw_from_attempt(rings, place, goal_bits, self.earlier_goals)
             goal = space.achieved(memory.read(rings, other).next_observation)
-            reached = space.reached(space.achieved(rows.next_observation), goal)
+            reached = space.holds(rows.next_observation, goal)
             chosen = _chance(coins[0], self.hindsight_share)
             rows = rows._replace(
                 goal=jnp.where(chosen[:, None], goal, rows.goal),
@@ -242,35 +262,30 @@ class HAC(ActorCritic):
         if self.hindsight_actions and self.levels > 1:
             arrival = geometry.subgoal_space.achieved(rows.next_observation)
             real = geometry.actions(rows.observation, arrival)
-            as_proposed = (rows.carried_out | penalised)[:, None]
-            rows = rows._replace(action=jnp.where(as_proposed, rows.action, real))
+            # In hindsight no subgoal lies behind a wall, so only proposals show that those fail.
+            as_proposed = rows.carried_out | penalised | _chance(coins[2], self.proposal_share)
+            rows = rows._replace(action=jnp.where(as_proposed[:, None], rows.action, real))
 
         # Merely ending the bootstrap at a failure would make crashing the cheapest way out.
         worst = penalised | (rows.failed & ~rows.reached)
         reward = jnp.where(worst, self._lowest_value(level), rows.reached - np.float32(1))
-        discount = _by_level(level, self.discount, self.subgoal_discount)
+        discount = by_level(level, self.discount, self.subgoal_discount)
         return rows, reward, discount * ~(worst | rows.reached)
 
     def _lowest_value(self, level: Array) -> Array:
         """Level 0 is never tested, so it can look further ahead than its own tries."""
         bottom = self.horizon if self.squash_values else 1 / (1 - self.discount)
-        return -_by_level(level, bottom, self.horizon)
+        return -by_level(level, bottom, self.horizon)
 
     @property
     def record_metrics(self) -> tuple[str, ...]:
-        return tuple(f"reached_{level}" for level in range(self.levels))
+        return attempt_metrics(self.levels)
 
     def measure(self, records: Records) -> Means:
-        reached = records.closes & records.rows.reached
-        return Means(reached.sum(0, jnp.float32), records.closes.sum(0, jnp.float32))
+        return measure_attempts(records.closes, records.rows.reached, records.held)
 
     def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
-        goals = np.array(carry.goal)
-        return tuple(goal[:size] for goal, size in zip(goals, self.geometry.sizes, strict=True))
-
-
-def _by_level(level: Array | np.ndarray, lowest: Any, upper: Any) -> Array:
-    return jnp.where(level == 0, np.float32(lowest), np.float32(upper))
+        return self.geometry.unpadded(carry.goal)
 
 
 def _chance(bits: Array, probability: float) -> Array:

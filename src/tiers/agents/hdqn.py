@@ -6,7 +6,7 @@ reached, and each learns from a replay of its own. Level 0 is the controller.
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from tiers.agents.discrete import choose
 from tiers.agents.features import Features
 from tiers.agents.internal_critic import InternalCritic
 from tiers.agents.options import inherited, option
+from tiers.agents.reusable import Reusable
 from tiers.agents.subgoal_book import Evidence, Standing
 from tiers.agents.tables import check_table
 from tiers.envs.protocol import Step
@@ -95,11 +96,17 @@ class Records(NamedTuple):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class HDQN(DeepQ):
+class HDQN(Reusable, DeepQ):
     """A meta-controller that picks subgoals for reward, and a controller that reaches them."""
 
     name = "hdqn"
     default_steps = 300_000
+    mends: ClassVar = {
+        "unseen": "--subgoals that lead to the reward, or more --epsilon-steps",
+        "unreached": "a longer --horizon, or --subgoals that lie nearer to each other",
+        "pinned_lower": "a --controller-discount nearer to 1",
+        "pinned_upper": "narrower --subgoals",
+    }
 
     subgoals: Subgoals | None = option(None, "a list of states, or of tiers.Subgoal's fields")
     discover: int | None = option(
@@ -182,6 +189,24 @@ class HDQN(DeepQ):
     @property
     def update_rates(self) -> tuple[float, ...]:
         return self.updates_per_step, self.meta_updates_per_step
+
+    @property
+    def depth(self) -> int:
+        return 2
+
+    @property
+    def value_bounds(self) -> tuple[tuple[float, float], ...]:
+        return ((0, 1),)
+
+    def lower_options(self, levels: int) -> dict[str, Any]:
+        names = "subgoals", "discover", "tables", "hidden", "dueling", "controller_discount"
+        return {name: getattr(self, name) for name in names}
+
+    def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:
+        return learners._replace(
+            levels=(saved.levels[CONTROLLER], learners.levels[META]),
+            scales=learners.scales._replace(normaliser=saved.scales.normaliser),
+        )
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, Memory]:
         size = self.critic.size
@@ -275,12 +300,20 @@ class HDQN(DeepQ):
         rings = self.memory.write(memory.rings, rows, valid, valid)
         return Memory(rings, memory.standing.add(closed, records.reached), evidence)
 
+    def close_episodes(self, memory: Memory) -> Memory:
+        evidence = memory.evidence and memory.evidence._replace(
+            passed=memory.evidence.passed & False
+        )
+        return super().close_episodes(memory._replace(evidence=evidence))
+
     def learn(
         self, learners: Learners, memory: Memory, steps: Array, key: Array
     ) -> tuple[Learners, Means]:
         rings, discovered = memory.rings, learners.discovered
         newest = self.memory.read(rings, self.memory.newest(rings, self.rollout))
         scales = learners.scales.update(newest.observation, newest.reward)
+        if self.frozen:
+            scales = scales._replace(normaliser=learners.scales.normaliser)
         if memory.evidence is not None and self.discover:
             discovered = memory.evidence.bottlenecks(self.discover)
             if not self.critic.has_goal:
@@ -345,10 +378,10 @@ class HDQN(DeepQ):
     def pursuits(self, carry: Carry) -> tuple[Any, ...]:
         return (self._labels[int(carry.subgoal)],)
 
-    def counts(self, learners: Learners) -> dict[str, Any]:
+    def counts(self, learners: Learners, memory: Memory) -> dict[str, Any]:
         picked, reached, _ = learners.standing
         own = {"picked": picked, "reached": reached, "discovered": learners.discovered}
-        return super().counts(learners) | own
+        return super().counts(learners, memory) | own
 
     def experience(self, counts: dict[str, Any]) -> dict[str, Any]:
         picked, reached, discovered = (

@@ -6,17 +6,18 @@ of actions still needed. Level 0 starts optimistic, at 1, and the levels above a
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.agents.attempts import natural_horizon, sweep_up
+from tiers.agents.attempts import attempt_metrics, measure_attempts, natural_horizon, sweep_up
 from tiers.agents.base import Means
 from tiers.agents.discrete import Discrete, choose
 from tiers.agents.options import inherited, option
+from tiers.agents.reusable import Reusable
 from tiers.agents.tables import check_table
 from tiers.envs.protocol import Step
 from tiers.envs.spaces import Observations
@@ -49,6 +50,7 @@ class Carry(NamedTuple):
     goals: Array  # this and the rest have an entry for each level
     tries: Array
     deciding: Array
+    held: Array  # the goal was the present state when it was set
 
 
 class Record(NamedTuple):
@@ -62,15 +64,17 @@ class Records(NamedTuple):
     row: Record
     reached: Array
     closes: Array
+    held: Array
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class HierQ(Discrete):
+class HierQ(Reusable, Discrete):
     """Tables that each name a state for the level below to reach, and learn every goal at once."""
 
     name = "hierq"
     uses_reward = False
+    mends: ClassVar = Discrete.mends | {"unreached": "a longer --horizon, or a lower --epsilon"}
 
     levels: int = option(2, "levels in the hierarchy; 1 is flat Q-learning of all goals", 1, 4)
     horizon: int | None = option(None, "tries in an attempt; from the time limit if unset", 1, 1000)
@@ -97,7 +101,7 @@ class HierQ(Discrete):
                 f"The target {list(self.target)} lies outside the observation space of "
                 f"{task.name}, which runs from {low} to {high}."
             )
-        horizon = self.horizon or natural_horizon(task.time_limit, self.levels)
+        horizon = self.horizon or natural_horizon(task.time_limit, self.levels, 1 / 4)
         if horizon ** (self.levels - 1) > _LONGEST_TRAIL:
             raise OptionError(
                 f"A subgoal of the top level may lie {_LONGEST_TRAIL:,} steps away at most, not "
@@ -119,6 +123,17 @@ class HierQ(Discrete):
         example = trail, action, np.zeros(self.layout.size, np.float32), np.False_
         return Replay(Record._make(example), 1, self.envs, self.rollout)
 
+    @property
+    def depth(self) -> int:
+        return self.levels
+
+    def lower_options(self, levels: int) -> dict[str, Any]:
+        return {"discount": self.discount} | ({"horizon": self.horizon} if levels > 1 else {})
+
+    def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:
+        upper = *saved.upper[: levels - 1], *learners.upper[levels - 1 :]
+        return learners._replace(shortfall=saved.shortfall, upper=upper)
+
     def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
         states, goals = self.states.count, self.goals.count
 
@@ -138,9 +153,8 @@ class HierQ(Discrete):
     def start(self) -> Carry:
         trail = np.full(self._reach(self.levels - 1), self.states.count, np.int32)
         goals, tries = np.zeros((2, self.levels), np.int32)
-        return Carry._make(
-            (trail, np.zeros((), np.int32), goals, tries, np.ones(self.levels, bool))
-        )
+        flags = np.ones(self.levels, bool), np.zeros(self.levels, bool)
+        return Carry._make((trail, np.zeros((), np.int32), goals, tries, *flags))
 
     def act(
         self, acting: Acting, carry: Carry, observation: Array, key: Any
@@ -159,7 +173,9 @@ class HierQ(Discrete):
             goals.insert(0, jnp.where(carry.deciding[level], subgoal, carry.goals[level - 1]))
         action = choose(acting.shortfall[state, :, goals[0]], acting.epsilon, key)
         trail = jnp.concatenate([state[None], carry.trail[:-1]])
-        return carry._replace(trail=trail, action=action, goals=jnp.stack(goals)), action
+        here = jnp.stack(goals) == self.goals.index(observation)
+        held = jnp.where(jnp.roll(carry.deciding, -1), here, carry.held)
+        return carry._replace(trail=trail, action=action, goals=jnp.stack(goals), held=held), action
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
         reached = carry.goals == self.goals.index(step.observation)
@@ -169,7 +185,8 @@ class HierQ(Discrete):
         # Where the goal moves between episodes, others go on from the state that ended this one.
         dead_end = step.terminated & ~(reached[-1] & (self.target is None))
         row = Record(carry.trail, carry.action, step.observation, dead_end)
-        return carry._replace(tries=tries, deciding=finished), Records(row, reached, closes)
+        records = Records(row, reached, closes, carry.held)
+        return carry._replace(tries=tries, deciding=finished), records
 
     def store(self, memory: Rings, records: Records) -> Rings:
         return self.memory.append(memory, records.row)
@@ -187,12 +204,15 @@ class HierQ(Discrete):
 
             shortfall, upper = tables
             wanted = target(1 + shortfall[after].max(0)) - 1
-            rate = self.learning_rate
-            lowest, errors = towards(shortfall, (row.trail[0], row.action), wanted, rate)
+            rates = [self.learning_rate * (level >= self.frozen) for level in range(self.levels)]
+            lowest, errors = towards(shortfall, (row.trail[0], row.action), wanted, rates[0])
             # In hindsight, each state that the level below could have come from chose this one.
             above = tuple(
                 table.changes(
-                    row.trail[: self._reach(level)], arrival, target(table.best_value[after]), rate
+                    row.trail[: self._reach(level)],
+                    arrival,
+                    target(table.best_value[after]),
+                    rates[level],
                 )
                 for level, table in enumerate(upper, 1)
             )
@@ -219,11 +239,10 @@ class HierQ(Discrete):
 
     @property
     def record_metrics(self) -> tuple[str, ...]:
-        return tuple(f"reached_{level}" for level in range(self.levels))
+        return attempt_metrics(self.levels)
 
     def measure(self, records: Records) -> Means:
-        reached = records.closes & records.reached
-        return Means(reached.sum(0, jnp.float32), records.closes.sum(0, jnp.float32))
+        return measure_attempts(records.closes, records.reached, records.held)
 
     def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
         return tuple(self.goals.values(np.array(carry.goals)))

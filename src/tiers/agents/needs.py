@@ -111,6 +111,10 @@ class Needs(Agent):
         return tuple(name for name in self.needs if name != LEARNED)
 
     @property
+    def depth(self) -> int:
+        return self.acting_agent.depth
+
+    @property
     def layout(self) -> Observations:
         return self.actor.layout
 
@@ -227,8 +231,12 @@ class Needs(Agent):
     def episode_figures(self, carry: Carry) -> dict[str, float]:
         return self.actor.episode_figures(carry.agents.acting)
 
-    def counts(self, learners: Pair) -> dict[str, Any]:
-        return self.actor.counts(learners.acting)
+    def close_episodes(self, memory: Pair) -> Pair:
+        other = super().close_episodes(memory.rewarding)
+        return Pair(self.actor.close_episodes(memory.acting), other)
+
+    def counts(self, learners: Pair, memory: Pair) -> dict[str, Any]:
+        return self.actor.counts(learners.acting, memory.acting)
 
     def experience(self, counts: dict[str, np.ndarray]) -> dict[str, Any]:
         return self.actor.experience(counts)

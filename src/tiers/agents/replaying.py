@@ -56,6 +56,7 @@ class Replaying(Agent):
             earned = earned + (steps - self.warmup < self.early_updates) * np.float32(
                 self.envs * self.rollout
             )
-        owed += ((steps >= self.warmup) & has_data) * earned
+        learns = np.arange(len(self.update_rates)) >= self.frozen
+        owed += ((steps >= self.warmup) & has_data & learns) * earned
         counts = owed.astype(jnp.int32)
         return counts, owed - counts

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from tiers.checks import known_names
 from tiers.envs.protocol import JaxEnv
+from tiers.envs.registry import COMPILED
 from tiers.errors import OptionError
 from tiers.keys import as_key, draw_key_data
 
@@ -73,9 +74,11 @@ def _compiled(env: JaxEnv) -> tuple[JaxEnv, Any, Any]:
 
 
 @lru_cache(maxsize=16)
-def _bundled(source: str, options: "_Options") -> tuple[JaxEnv, Any, Any]:
+def _bundled(name: str, options: "_Options") -> tuple[JaxEnv, Any, Any]:
     """Many copies of one task compile once."""
-    return _compiled(build(source, **options.given))
+    # By id and not by class, so that no keyword in a saved run can name code to import.
+    known_names("There is no bundled task", [name], COMPILED)
+    return _compiled(build(COMPILED[name], **options.given))
 
 
 @dataclass(frozen=True)

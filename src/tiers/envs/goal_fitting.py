@@ -1,38 +1,45 @@
 """Completing a user's `Goal` from the task, and checking that the two fit."""
 
+import json
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from tiers.envs.goals import Goal
 from tiers.envs.spaces import Observations, observation_bounds
 from tiers.envs.task import Task
-from tiers.errors import TaskError, suggest
+from tiers.errors import TaskError, log, suggest
 
 _TOLERANCES_IN_RANGE = 40
+# Declared bounds so much wider than all that was seen say nothing of the scale.
+_LOOSE = 20
+
+
+def has_end_goal(goal: Goal | None, task: Task) -> bool:
+    desired = task.spec.observations.positions("desired_goal")
+    return bool(len(desired)) or _over_the_tasks_own(goal or Goal(), task).target is not None
 
 
 def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
     """The task's goal space, with a `target` unless the observation has a `desired_goal`."""
-    goal = _over_the_tasks_own(goal or Goal(), task)
-    desired = task.spec.observations.positions("desired_goal")
-    if goal.target is None and not len(desired):
+    if not has_end_goal(goal, task):
         raise TaskError(
             f"{task.name} has no goal to pursue. Name one, as in goal=tiers.Goal(entries=[0], "
             """target=[1.0]) or --goal '{"entries": [0], "target": [1.0]}', or train td3 or ppo."""
         )
-    goal = _fit(goal, task)
-    achieved = task.spec.observations.positions("achieved_goal")
-    if goal.target is None and (goal.key != "achieved_goal" or len(achieved) != len(desired)):
+    goal = _located(_over_the_tasks_own(goal or Goal(), task), task)
+    if goal.target is None and not _follows_desired(goal, task):
         raise TaskError(
             "A goal without a target is compared with desired_goal, so it must lie in an "
             "achieved_goal of the same size. Leave out its key, or give it a target."
         )
-    return goal
+    return _measured(goal, task, "goal")
 
 
 def fit_subgoal(goal: Goal, task: Task) -> Goal:
-    return _fit(replace(_over_the_tasks_own(goal, task), target=None), task)
+    goal = replace(_over_the_tasks_own(goal, task), target=None)
+    return _measured(_located(goal, task), task, "subgoal")
 
 
 def _over_the_tasks_own(goal: Goal, task: Task) -> Goal:
@@ -42,8 +49,8 @@ def _over_the_tasks_own(goal: Goal, task: Task) -> Goal:
     return replace(task.goal_space, **given)
 
 
-def _fit(goal: Goal, task: Task) -> Goal:
-    """The same goal space with every field explicit."""
+def _located(goal: Goal, task: Task) -> Goal:
+    """The goal with its key, entries and angles explicit."""
     observations = task.spec.observations
     if goal.key is None and len(observations.positions("achieved_goal")):
         goal = replace(goal, key="achieved_goal")
@@ -56,39 +63,77 @@ def _fit(goal: Goal, task: Task) -> Goal:
     angles = goal.angles or ()
     if not set(angles) <= set(entries):
         raise TaskError(f"A goal's angles {angles} must be among its entries {entries}.")
-    goal = replace(goal, entries=entries, angles=angles)
+    return replace(goal, entries=entries, angles=angles)
 
-    def spread(name: str, default: np.ndarray) -> np.ndarray:
-        given = getattr(goal, name)
-        if given is not None and len(given) not in (1, len(entries)):
-            raise TaskError(f"A goal of {len(entries)} entries has {len(given)} of {name}.")
-        return np.broadcast_to(default if given is None else given, len(entries))
 
-    low, high = observation_bounds(task.observation_space)[:, positions(goal, observations)]
-    is_angle = np.isin(entries, angles)
-    low = spread("low", np.where(is_angle, -np.pi, low))
-    high = spread("high", np.where(is_angle, np.pi, high))
-    if not np.isfinite(high - low).all():
-        raise TaskError(
-            f"The goal space of {task.name} is unbounded. Bound it, as in goal=tiers.Goal(low=-5, "
-            """high=5, tolerance=0.5) or --goal '{"low": -5, "high": 5, "tolerance": 0.5}'."""
-        )
-    tolerance = spread("tolerance", (high - low) / _TOLERANCES_IN_RANGE)
+def _measured(goal: Any, task: Task, role: str) -> Goal:
+    """The goal with its bounds and tolerance explicit: as given, as declared, or as surveyed."""
+    names = "low", "high", "tolerance", "target"
+    given = {name: _spread(goal, name) for name in names if getattr(goal, name) is not None}
+    is_angle = np.isin(goal.entries, goal.angles)
+    declared = observation_bounds(task.observation_space)[
+        :, positions(goal, task.spec.observations)
+    ]
+    low, high = np.where(is_angle, [[-np.pi], [np.pi]], declared)
+    low, high = given.get("low", low), given.get("high", high)
+
+    # A goal task's spaces are often careless, unless it has taken the trouble to offer a Goal.
+    doubted = _follows_desired(goal, task) and task.goal_space is None
+    tested = np.full(len(low), np.nan)
+    if doubted and "tolerance" not in given and task.survey.tolerance is not None:
+        tested = task.survey.tolerance[np.array(goal.entries)]
+    loose = ~np.isfinite(high - low)
+    if (doubted or loose.any()) and not {"low", "high"} <= given.keys():
+        seen_low, seen_high = _seen(goal, task, given.get("tolerance", tested), given.get("target"))
+        loose |= doubted & ~is_angle & (high - low > _LOOSE * (seen_high - seen_low))
+        low = given.get("low", np.where(loose, np.maximum(low, seen_low), low))
+        high = given.get("high", np.where(loose, np.minimum(high, seen_high), high))
+    usual = (high - low) / _TOLERANCES_IN_RANGE
+    tolerance = given.get("tolerance", np.where(np.isnan(tested), usual, tested))
+
     if (low >= high).any() or (tolerance <= 0).any():
         raise TaskError(
             f"A goal needs low below high and a tolerance above 0, not low {low.tolist()}, "
             f"high {high.tolist()} and tolerance {tolerance.tolist()}."
         )
-    goal = replace(goal, low=low.tolist(), high=high.tolist(), tolerance=tolerance.tolist())
-    if goal.target is None:
-        return goal
-    target = spread("target", low)
+    target = given.get("target", low)
     if (((target < low - tolerance) | (target > high + tolerance)) & ~is_angle).any():
         raise TaskError(
-            f"The goal's target {target.tolist()} lies outside its bounds, {goal.low} to "
-            f"{goal.high}. Move it, or widen them."
+            f"The goal's target {target.tolist()} lies outside its bounds, {low.tolist()} to "
+            f"{high.tolist()}. Move it, or widen them."
         )
-    return replace(goal, target=target.tolist())
+    found = {"low": low, "high": high, "tolerance": tolerance}
+    if (doubted or loose.any()) and not found.keys() <= given.keys():
+        shown = {name: [float(f"{x:.6g}") for x in values] for name, values in found.items()}
+        log.warning("Inferred for %s: --%s '%s'", task.name, role, json.dumps(shown))
+    strict = not loose.any() if goal.strict_bounds is None else goal.strict_bounds
+    return replace(goal, **given | found, strict_bounds=strict)
+
+
+def _spread(goal: Any, name: str) -> np.ndarray:
+    given, count = getattr(goal, name), len(goal.entries)
+    if len(given) not in (1, count):
+        raise TaskError(f"A goal of {count} entries has {len(given)} of {name}.")
+    return np.broadcast_to(given, count)
+
+
+def _seen(goal: Any, task: Task, tolerance: np.ndarray, target: Any) -> tuple[Any, Any]:
+    """Bounds around all that the survey achieved or desired, with a margin."""
+    observations, survey = task.spec.observations, task.survey
+    places = [positions(goal, observations)]
+    if _follows_desired(goal, task):
+        places.append(observations.positions("desired_goal")[np.array(goal.entries)])
+    seen = [*survey.low[places], *survey.high[places], *([] if target is None else [target])]
+    low, high = np.min(seen, 0), np.max(seen, 0)
+    half_range = np.fmax(0.55 * (high - low), 2 * tolerance)
+    # An entry that never moved borrows its scale from the others.
+    half_range = np.where(half_range > 0, half_range, half_range.max() or 1)
+    return (high + low) / 2 - half_range, (high + low) / 2 + half_range
+
+
+def _follows_desired(goal: Goal, task: Task) -> bool:
+    achieved, desired = map(task.spec.observations.positions, ("achieved_goal", "desired_goal"))
+    return goal.key == "achieved_goal" and len(achieved) == len(desired)
 
 
 def positions(goal: Goal, observations: Observations) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiers.checks import finite_numbers, whole_number
+from tiers.errors import OptionError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,10 @@ class Goal:
     Attributes:
         entries: Positions in the flattened observation, or in its part `key`. By default, all.
         key: A part of a dictionary observation. By default `achieved_goal`, where there is one.
-        low, high: Bounds. By default those of the observation space.
-        tolerance: A goal is reached when every entry is this near. By default 1/40 of the range.
+        low, high: Bounds. By default those of the observation space, or of what random steps see.
+        strict_bounds: Whether subgoals must lie within them. By default, unless they were inferred.
+        tolerance: A goal is reached when every entry is this near. By default it is fitted to a
+            sparse `compute_reward`, or else 1/40 of the range.
         angles: Those of `entries` that are angles in radians, and so wrap around.
         target: The task's fixed goal. Leave it out if the observation has a `desired_goal`.
     """
@@ -28,11 +31,14 @@ class Goal:
     key: str | None = None
     low: Sequence[float] | float | None = None
     high: Sequence[float] | float | None = None
+    strict_bounds: bool | None = None
     tolerance: Sequence[float] | float | None = None
     angles: Sequence[int] | None = None
     target: Sequence[float] | float | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.strict_bounds, bool | None):
+            raise OptionError(f"strict_bounds must be True or False, not {self.strict_bounds!r}.")
         # Tuples make a goal hashable, and equal to itself after a trip through JSON.
         for name in ("entries", "angles", "low", "high", "tolerance", "target"):
             if (given := getattr(self, name)) is None:

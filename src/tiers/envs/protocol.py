@@ -1,15 +1,19 @@
 """What a JAX environment provides, and what one step of any environment tells an agent."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from jax import Array
-from jax.typing import ArrayLike
 
 from tiers.envs.goals import Goal
+
+if TYPE_CHECKING:
+    from jax import Array
+    from jax.typing import ArrayLike
 
 
 class Outcome(NamedTuple):

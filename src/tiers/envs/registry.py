@@ -11,6 +11,12 @@ TASKS = {
     "tiers/PendulumGoal-v0": ("tiers.envs.pendulum:PendulumGoal", 400),
 }
 
+ROBOTS = {
+    "tiers/AntFourRooms-v0": ("tiers.envs.robots.ant:AntFourRooms", 700),
+    "tiers/AntReacher-v0": ("tiers.envs.robots.ant:AntReacher", 500),
+    "tiers/UR5Reacher-v0": ("tiers.envs.robots.ur5:UR5Reacher", 600),
+}
+
 TWINS = {
     "CartPole-v1": "tiers.envs.cart_pole:CartPole",
     "MountainCarContinuous-v0": "tiers.envs.mountain_car:MountainCar",
@@ -21,10 +27,12 @@ COMPILED = TWINS | {name: source for name, (source, _) in TASKS.items()}
 
 
 def register_tasks() -> None:
-    for name, (source, time_limit) in TASKS.items():
+    for name, (source, time_limit) in ROBOTS.items():
+        gymnasium.register(name, entry_point=source, max_episode_steps=time_limit)
+    for name, (_, time_limit) in TASKS.items():
         gymnasium.register(
             name,
             entry_point="tiers.envs.face:GymnasiumFace",
             max_episode_steps=time_limit,
-            kwargs={"env": source},
+            kwargs={"env": name},
         )

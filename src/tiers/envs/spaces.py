@@ -1,6 +1,7 @@
 """Between an environment's own observations and the flat vectors that agents use."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -13,6 +14,8 @@ from tiers.errors import TaskError
 
 # Beyond this, whole numbers are a picture or a map, which no table could list.
 _MOST_RANGES = 64
+# Beyond this, it is a camera's picture, of which small dense networks make nothing.
+_LARGEST_PART = 10_000
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,18 @@ class Observations:
         pieces = [piece for part in self.parts for piece in part.flatten(observation, numpy)]
         return numpy.concatenate(pieces, dtype=np.float32)
 
+    def writer(self, row: np.ndarray) -> Callable[[Any], None]:
+        """A function that flattens into `row`, which takes less time than making a new array."""
+        pieces = np.split(row, np.cumsum([part.size for part in self.parts])[:-1])
+        pairs = list(zip(self.parts, pieces, strict=True))
+
+        def write(observation: Any) -> None:
+            for part, piece in pairs:
+                values = part.flatten(observation, np)
+                piece[:] = values[0] if len(values) == 1 else np.concatenate(values)
+
+        return write
+
     def positions(self, key: str) -> np.ndarray:
         """Where a dictionary's part lies in the flat observation. Empty if it has no such part."""
         inside = [part.path[:1] == (key,) for part in self.parts]
@@ -108,9 +123,15 @@ def observation_bounds(space: spaces.Space, numbered: bool = False) -> np.ndarra
     return np.where(abs(bounds) < UNBOUNDED, bounds, np.copysign(np.inf, bounds))
 
 
+def is_mission(space: spaces.Space) -> bool:
+    """MiniGrid's text. Known by name, since MiniGrid is no dependency."""
+    return type(space).__name__ == "MissionSpace"
+
+
 def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple[Any, Any]]:
     if isinstance(space, spaces.Dict):
-        return [leaf for key in sorted(space) for leaf in _leaves(space[key], (*path, key))]
+        keys = sorted(key for key in space if not is_mission(space[key]))
+        return [leaf for key in keys for leaf in _leaves(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
         return [leaf for index, item in enumerate(space) for leaf in _leaves(item, (*path, index))]
     return [(path, space)]
@@ -118,6 +139,12 @@ def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple
 
 def _part(path: tuple[str | int, ...], space: spaces.Space) -> Part:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
+        if (size := math.prod(space.shape)) > _LARGEST_PART:
+            raise TaskError(
+                f"An array of an observation may have {_LARGEST_PART:,} values, not {size:,}. "
+                "Shrink it with gymnasium.wrappers.ResizeObservation and GrayscaleObservation, or "
+                "drop it with FilterObservation."
+            )
         return Part(path, space.shape, ranges=_ranges(spaces.flatten_space(space)))
     if isinstance(space, spaces.Discrete):
         return Part(path, (), ((int(space.start), int(space.n)),))

@@ -17,6 +17,7 @@ class Network:
     """The vector holds, layer by layer, an [inputs, outputs] matrix by rows and then its biases."""
 
     sizes: tuple[int, ...]
+    layer_norm: bool = False  # of each hidden layer, with no weights of its own
 
     @property
     def size(self) -> int:
@@ -38,6 +39,6 @@ class Network:
         pieces = jax.lax.split(weights, lengths)
         for index, shape in enumerate(shapes):
             if index:
-                inputs = jax.nn.relu(inputs)
+                inputs = jax.nn.relu(jax.nn.standardize(inputs) if self.layer_norm else inputs)
             inputs = inputs @ pieces[2 * index].reshape(shape) + pieces[2 * index + 1][None]
         return inputs

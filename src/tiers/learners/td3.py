@@ -33,6 +33,11 @@ class LearnerState(NamedTuple):
     average_actor: Array
     updates: Array
 
+    def as_kept(self) -> "LearnerState":
+        """With the policy that was kept as the actor in training."""
+        kept = self.average_actor
+        return self._replace(actor=self.actor._replace(weights=kept.copy(), target=kept.copy()))
+
 
 @dataclass(frozen=True)
 class TD3Learner:
@@ -49,6 +54,7 @@ class TD3Learner:
     policy_delay: int
     action_penalty: float
     values: Values
+    layer_norm: bool = False
 
     @property
     def _actor(self) -> Network:
@@ -56,7 +62,7 @@ class TD3Learner:
 
     @property
     def _critic(self) -> Network:
-        return Network((self.inputs + self.actions, *self.hidden, 1))
+        return Network((self.inputs + self.actions, *self.hidden, 1), self.layer_norm)
 
     def init(self, generator: np.random.Generator) -> LearnerState:
         actor = self._actor.init(generator)

@@ -20,6 +20,11 @@ class Rings(NamedTuple):
     closed: Array  # attempts so far
     opened_at: Array  # the number of the open attempt's first row
 
+    def cut_off(self) -> "Rings":
+        """With every open attempt closed, so that no later row joins it."""
+        closed = self.closed + (self.written > self.opened_at)
+        return self._replace(closed=closed, opened_at=self.written.copy())
+
 
 class Place(NamedTuple):
     """Where a batch of rows is."""
@@ -77,12 +82,21 @@ class Replay(Generic[Record]):
 
     def draw(self, rings: Rings, level: Array | int, bits: Array, latest: int = 10**9) -> Place:
         """One of the level's live rows, uniformly, for each random uint32. It must have some."""
-        written = rings.written[level]
-        live = jnp.minimum(written, min(latest, self._capacity))
-        ends = jnp.cumsum(live)
-        pick = _below(bits, ends[-1])
-        env = (pick[:, None] >= ends[None]).sum(1)
-        return Place(level, env, (written - ends)[env] + pick)
+        return Place(level, *_among_latest(rings.written[level], min(latest, self._capacity), bits))
+
+    def read_attempts(
+        self, rings: Rings, level: int, bits: Array, longest: int
+    ) -> tuple[Record, Array]:
+        """Closed attempts as [batch, longest] rows, padded with their last; and which are real."""
+        # No more than these are sure to be whole, beside the open one.
+        env, attempt = _among_latest(rings.closed[level], self._capacity // longest - 1, bits)
+        first, last = rings.attempts[level, env, attempt % self._capacity].T
+        rows = first[:, None] + np.arange(longest, dtype=np.int32)[None]
+        place = Place(level, jnp.repeat(env, longest), jnp.minimum(rows, last[:, None]).ravel())
+        records = jax.tree.map(
+            lambda x: x.reshape(*rows.shape, *x.shape[1:]), self.read(rings, place)
+        )
+        return records, rows <= last[:, None]
 
     def draw_from_attempt(self, rings: Rings, place: Place, bits: Array, earlier: bool) -> Place:
         """For each row, itself or a later row of its attempt; with `earlier`, any live one."""
@@ -99,13 +113,32 @@ class Replay(Generic[Record]):
         return Place(0, jnp.asarray(env), rings.written[0, env] - 1 - age)
 
     def read(self, rings: Rings, place: Place) -> Record:
-        packed = rings.rows[place.level, place.env, place.row % self._capacity]
-        pieces = jax.lax.split(packed, [leaf.size for leaf in self._leaves], axis=1)
+        return self._unpack(rings.rows[place.level, place.env, place.row % self._capacity], jnp)
+
+    def recent(self, rings: Rings, level: int, count: int) -> Record:
+        """In NumPy, `count` rows spread over the latest tenth of the level's."""
+        written = np.asarray(rings.written)[level]
+        env = np.arange(count) % len(written)
+        span = np.minimum(written[env] // 10 + 1, self._capacity)
+        row = written[env] - 1 - span * np.arange(count) // count
+        return self._unpack(np.asarray(rings.rows)[level, env, row % self._capacity], np)
+
+    def _unpack(self, packed: Any, numpy: Any) -> Record:
+        ends = np.cumsum([leaf.size for leaf in self._leaves])
+        pieces = numpy.split(packed, ends[:-1], axis=1)
         leaves: list[Any] = [
             piece.reshape(-1, *leaf.shape).astype(leaf.dtype)
             for piece, leaf in zip(pieces, self._leaves, strict=True)
         ]
         return jax.tree.unflatten(self._structure, leaves)
+
+
+def _among_latest(counts: Array, latest: int, bits: Array) -> tuple[Array, Array]:
+    """Uniformly, an environment and the number of one of the last of its `counts` items."""
+    ends = jnp.cumsum(jnp.minimum(counts, latest))
+    pick = _below(bits, ends[-1])
+    env = (pick[:, None] >= ends[None]).sum(1)
+    return env, (counts - ends)[env] + pick
 
 
 def _below(bits: Array, limit: Array) -> Array:

@@ -15,6 +15,7 @@ from tiers.envs.signals import read_signals
 from tiers.keys import as_key, draw_key_data
 from tiers.running import loop
 from tiers.running.compiling import compile_for
+from tiers.running.stopping import Stop
 
 
 class World(NamedTuple):
@@ -32,25 +33,22 @@ class CompiledDriver:
         self._agent, self._env = agent, env
         self._state_shapes = jax.eval_shape(lambda key: env.reset(as_key(key)), np.zeros(2, "u4"))
         generator = np.random.default_rng(0)
-        example = loop.initial_state(agent, generator), self._world(generator)
+        example = loop.initial_state(agent, generator), self.world(generator)
         self._program = compile_for(self._rollouts, example, np.int32(0), donate=0)
 
-    @contextmanager
-    def open(self, generator: np.random.Generator) -> Iterator[loop.Advance]:
-        """Lends a function that advances one seed by a number of rollouts."""
-        world = self._world(generator)
-
-        def advance(state: loop.State, rollouts: int) -> loop.State:
-            nonlocal world
-            state, world = self._program((state, world), np.int32(rollouts))
-            return state
-
-        yield advance
-
-    def _world(self, generator: np.random.Generator) -> World:
+    def world(self, generator: np.random.Generator) -> World:
         envs = self._agent.envs
-        states = jax.tree.map(lambda x: np.zeros((envs, *x.shape), x.dtype), self._state_shapes)
+        shapes = jax.eval_shape(_without_keys, self._state_shapes)
+        states = jax.tree.map(lambda x: np.zeros((envs, *x.shape), x.dtype), shapes)
         return World._make((states, np.zeros(envs, np.int32), draw_key_data(generator)))
+
+    def resumed(self, state: loop.State) -> loop.State:
+        return state
+
+    @contextmanager
+    def open(self, world: World, steps: int, stop: Stop) -> Iterator[loop.Advance]:
+        """Lends a function that advances one seed by a number of rollouts."""
+        yield lambda state, world, rollouts: self._program((state, world), np.int32(rollouts))
 
     def _rollouts(self, both: tuple[loop.State, World], count: Array) -> tuple[loop.State, World]:
         def rollout(_: Array, both: tuple[loop.State, World]) -> tuple[loop.State, World]:
@@ -67,9 +65,10 @@ class CompiledDriver:
         fresh = world.elapsed == 0
 
         def reset(states: Any) -> Any:
-            return loop.select(fresh, jax.vmap(env.reset)(reset_keys), states)
+            return loop.select(fresh, _without_keys(jax.vmap(env.reset)(reset_keys)), states)
 
         states = jax.lax.cond(fresh.any(), reset, lambda states: states, world.states)
+        states = _with_keys(states, self._state_shapes)
         observations = jax.vmap(self._observe)(states)
         state, actions = loop.decide(agent, loop.acting(agent, state), state, observations)
         elapsed = world.elapsed + 1
@@ -77,7 +76,8 @@ class CompiledDriver:
         elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
         state, records = loop.digest(agent, state, step)
         state = state._replace(memory=loop.store(agent, state.memory, records))
-        return state, World(loop.typed_like(states, world.states), elapsed, world.key)
+        states = loop.typed_like(_without_keys(states), world.states)
+        return state, World(states, elapsed, world.key)
 
     def _observe(self, state: Any) -> Array:
         return self._agent.layout.flatten(self._env.observe(state), jnp)
@@ -95,3 +95,19 @@ class CompiledDriver:
             success=jnp.asarray(False if success is None else success, bool),
             signals=jnp.array(read_signals(self._agent.signal_names, info or {}, jnp), jnp.float32),
         )
+
+
+def _without_keys(states: Any) -> Any:
+    """A random key in an environment's state is kept as its data, which NumPy can hold."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, states)
+
+
+def _with_keys(states: Any, example: Any) -> Any:
+    def restore(leaf: Array, like: Any) -> Array:
+        return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf
+
+    return jax.tree.map(restore, states, example)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)

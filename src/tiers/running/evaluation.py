@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from tiers.envs.signals import read_signals
-from tiers.envs.verdicts import judge_of
+from tiers.envs.verdicts import Judge
 from tiers.running.policy import Policy
 
 FALLBACK_TIME_LIMIT = 1000
@@ -23,15 +23,16 @@ class Episode(NamedTuple):
 
 def play(policy: Policy, env: gymnasium.Env, seed: int, time_limit: int) -> Episode:
     """An episode succeeds if the task says so on any of its steps."""
-    judge = judge_of(env)
+    judge = Judge(env)
     observation, _ = env.reset(seed=seed)
     policy.reset()
+    judge.begin(observation)
     total, success = 0.0, None
     met: dict[str, float] = {}
     for length in count(1):
         observation, reward, terminated, truncated, info = env.step(policy(observation))
         total += np.asarray(reward).item()
-        if (verdict := judge(terminated, info)) is not None:
+        if (verdict := judge(observation, terminated, info)) is not None:
             success = success or verdict
         for name in policy.agent.signal_names:
             if name in info:

@@ -1,25 +1,47 @@
-"""The run folder: run.json, metrics.csv, and one safetensors file of weights for each seed."""
+"""The run folder. A crash at any moment leaves each file as it was, or as it should be.
+
+The order of writing does the rest: a seed's rows of metrics, then its checkpoint, then its policy.
+"""
 
 import csv
+import hashlib
+import io
 import json
+import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-import safetensors
-import safetensors.numpy
+from filelock import FileLock, Timeout
 
 from tiers.errors import OptionError, RunError
+from tiers.running import tensor_files
 
 FORMAT = 1
 _LIBRARIES = ("tiers", "jax", "jaxlib", "optax", "gymnasium", "numpy", "safetensors")
+# What the weights mean nothing without.
+_SEALED = ("agent", "options", "spec", "backend", "seeds")
 
 Row = dict[str, Any]
+
+
+class Trained(NamedTuple):
+    seed: int
+    steps: int
+    weights: Any
+    counts: dict[str, Any]
+
+
+class Checkpoint(NamedTuple):
+    """All that one seed needs to carry on."""
+
+    state: Any
+    world: Any  # the driver's own
+    seconds: float
 
 
 class RunFolder:
@@ -27,104 +49,186 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self._record = self.path / "run.json"
         self._metrics = self.path / "metrics.csv"
+        self._lock = self.path / ".lock"
+        self._appending, self._encoding = Lock(), Lock()
 
     def check_unused(self) -> None:
-        with self._blame("write", self.path):
-            if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+        with _blame("write", self.path):
+            if self.path.exists() and (
+                not self.path.is_dir() or set(self.path.iterdir()) - {self._lock}
+            ):
                 raise RunError(
-                    f"{self.path} already exists, and a run never overwrites. Choose another out."
+                    f"{self.path} already exists, and a run never overwrites. Choose another out, "
+                    "or carry that run on with `tiers resume`."
                 )
 
-    def create(self, record: dict[str, Any], columns: list[str]) -> None:
-        versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
-        text = json.dumps({"format": FORMAT, **record, "versions": versions}, indent=2)
-        with self._blame("write", self.path):
-            self._made_folder = not self.path.exists()
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder if need be. The system frees the lock when its process dies."""
+        lock = FileLock(self._lock, timeout=0)
+        with _blame("write", self.path):
+            made = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
-            # Exclusive creation decides between two processes that both found the folder unused.
-            with self._record.open("x", encoding="utf-8") as file:
-                file.write(text + "\n")
-        self.append_metrics(columns)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise RunError(f"Another process is writing {self.path}. Stop it first.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if made and not self._record.exists():
+                with suppress(OSError):
+                    self._lock.unlink(missing_ok=True)
+                    self.path.rmdir()
+
+    def create(
+        self, record: Row, columns: list[str], starts: Iterable[tuple[Trained, Checkpoint]]
+    ) -> None:
+        """run.json comes last, so a folder that has one is a whole run."""
+        self.check_unused()
+        versions = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+        self._seal = _seal_of(json.dumps(record))
+        try:
+            self.write_metrics(columns, [])
+            for start in starts:
+                self.save(*start)
+            self.write_record({"format": FORMAT, **record, "versions": versions})
+        except BaseException:
+            self.discard()
+            raise
 
     def discard(self) -> None:
         """Undoes `create`, so that a run which never began does not block its next try."""
-        with suppress(OSError):
-            self._metrics.unlink()
-            self._record.unlink()
-            if self._made_folder:
-                self.path.rmdir()
+        for path in [self._record, self._metrics, *self.path.glob("*.safetensors")]:
+            with suppress(OSError):
+                path.unlink()
 
-    def append_metrics(self, values: list[Any]) -> None:
-        with (
-            self._blame("write", self._metrics),
-            self._metrics.open("a", encoding="utf-8", newline="") as file,
-        ):
-            csv.writer(file).writerow(values)
-
-    def write_weights(self, seed: int, steps: int, weights: Any, counts: Any) -> None:
-        path = self._weights(seed)
-        data = safetensors.numpy.save(_by_name(weights, counts), {"steps": str(steps)})
-        with self._blame("write", path):
-            # Renamed into place, so that a reader or a crash never meets half a file.
-            unfinished = path.with_suffix(".partial")
-            unfinished.write_bytes(data)
-            unfinished.replace(path)
+    def write_record(self, record: Row) -> None:
+        _replace(self._record, (json.dumps(record, indent=2) + "\n").encode())
 
     @contextmanager
-    def read_record(self) -> Iterator[dict[str, Any]]:
+    def read_record(self) -> Iterator[Row]:
         """Whatever goes wrong while the caller picks the record apart is blamed on the file."""
         if not self._record.is_file():
             raise RunError(f"{self.path} is not a run: it has no run.json.")
         damage = AttributeError, LookupError, OptionError, TypeError, ValueError
-        with self._blame("read", self._record, *damage):
-            record = json.loads(self._record.read_bytes())
+        with _blame("read", self._record, *damage):
+            record = json.loads(text := self._record.read_bytes())
             if record["format"] != FORMAT:
                 raise RunError(
                     f"{self.path} has format {record['format']!r}, and this version of tiers "
                     f"reads format {FORMAT}. Upgrade tiers."
                 )
+            self._seal = _seal_of(text)
             yield record
 
-    def read_metrics(self) -> list[Row]:
-        with (
-            self._blame("read", self._metrics, TypeError, ValueError),
-            self._metrics.open(encoding="utf-8-sig", newline="") as file,
-        ):
-            rows = csv.DictReader(file)
-            return [{k: json.loads(v) if v else None for k, v in row.items()} for row in rows]
+    def write_metrics(self, columns: list[str], rows: list[Row]) -> None:
+        _replace(self._metrics, _as_csv([columns, *([*row.values()] for row in rows)]))
 
-    def has_weights(self, seed: int) -> bool:
-        return self._weights(seed).exists()
+    def append_metrics(self, row: Row) -> None:
+        with self._appending, _blame("write", self._metrics):
+            size = self._metrics.stat().st_size
+            try:
+                with self._metrics.open("ab") as file:
+                    file.write(_as_csv([[*row.values()]]))
+            except OSError:
+                os.truncate(self._metrics, size)
+                raise
 
-    def read_weights(self, seed: int, *like: Any) -> tuple[int, Any, Any]:
-        """The steps that a seed trained for, and its weights and counts, shaped as `like` is."""
-        path = self._weights(seed)
-        with (
-            self._blame("read", path, safetensors.SafetensorError, KeyError, TypeError, ValueError),
-            safetensors.safe_open(path, "numpy") as file,
-        ):
-            steps = int(file.metadata()["steps"])
-            leaves = [file.get_tensor(name) for name in _by_name(*like)]
-        for leaf, (name, expected) in zip(leaves, _by_name(*like).items(), strict=True):
-            if (leaf.shape, leaf.dtype) != (expected.shape, expected.dtype):
-                raise RunError(f"{name} in {path} does not fit the agent in run.json.")
-        weights, counts = jax.tree.unflatten(jax.tree.structure(like), leaves)
-        return steps, weights, counts
+    def read_metrics(self, reached: dict[int, int], stride: int, total: int) -> list[Row]:
+        """The rows up to the steps that each seed has `reached`. Later ones will be made again."""
+        with _blame("read", self._metrics, csv.Error, LookupError, TypeError, ValueError):
+            # A last line without an ending was still being written.
+            lines = self._metrics.read_text("utf-8-sig").split("\n")[:-1]
+            rows = [
+                {name: json.loads(cell) if cell != "" else None for name, cell in row.items()}
+                for row in csv.DictReader(lines)
+            ]
+            due = {
+                (seed, steps)
+                for seed, last in reached.items()
+                for steps in [*range(stride, last + 1, stride), *[total] * (last == total)]
+            }
+            rows = [row for row in rows if (row["seed"], row["steps"]) in due]
+            if not len(rows) == len(due) == len({(row["seed"], row["steps"]) for row in rows}):
+                raise ValueError("rows are missing, doubled or cut off")
+        return rows
 
-    def _weights(self, seed: int) -> Path:
-        return self.path / f"seed-{seed:d}.safetensors"
+    def save(self, trained: Trained, checkpoint: Checkpoint) -> None:
+        with _blame("write", self._metrics), self._metrics.open("ab") as file:
+            os.fsync(file.fileno())
+        tree = {"state": checkpoint.state, "world": checkpoint.world}
+        notes = self._notes(trained) | {"seconds": repr(checkpoint.seconds)}
+        # One at a time, since each takes copies of replay.
+        with self._encoding:
+            data = tensor_files.encode(tree, notes, paged=True)
+            _replace(self._file("checkpoint", trained.seed), data)
+        self.save_policy(trained)
 
-    @staticmethod
-    @contextmanager
-    def _blame(verb: str, path: Path, *also: type[Exception]) -> Iterator[None]:
+    def save_policy(self, trained: Trained) -> None:
+        tree = {"policy": trained.weights, "counts": trained.counts}
+        data = tensor_files.encode(tree, self._notes(trained), paged=False)
+        _replace(self._file("seed", trained.seed), data)
+
+    def read_policy(self, seed: int, weights: Any, counts: Any) -> Trained:
+        """Shaped as `weights` and `counts` are."""
+        tree, notes = self._read("seed", seed, {"policy": weights, "counts": counts})
+        return Trained(seed, int(notes["steps"]), tree["policy"], tree["counts"])
+
+    def read_checkpoint(self, seed: int, state: Any, world: Any) -> Checkpoint:
+        """Likewise. A part that is None is not returned."""
+        tree, notes = self._read("checkpoint", seed, {"state": state, "world": world})
+        return Checkpoint(tree["state"], tree["world"], float(notes["seconds"]))
+
+    def _read(self, kind: str, seed: int, like: Any) -> tuple[Any, dict[str, str]]:
+        path = self._file(kind, seed)
+        with _blame("read", path, ValueError):
+            tree, notes = tensor_files.decode(path, like)
+        if (notes["run"], notes["seed"]) != (self._seal, str(seed)):
+            raise RunError(
+                f"{path} does not fit {self._record}: one was edited, or comes from another run."
+            )
+        return tree, notes
+
+    def _notes(self, trained: Trained) -> dict[str, str]:
+        return {"run": self._seal, "seed": str(trained.seed), "steps": str(trained.steps)}
+
+    def _file(self, kind: str, seed: int) -> Path:
+        return self.path / f"{kind}-{seed:d}.safetensors"
+
+
+def _seal_of(text: str | bytes) -> str:
+    # Some programs write 1.0 as 1, which is no edit.
+    record = json.loads(text, parse_int=float)
+    sealed = json.dumps([record[name] for name in _SEALED], sort_keys=True)
+    return hashlib.sha256(sealed.encode()).hexdigest()[:16]
+
+
+def _as_csv(rows: list[list[Any]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    unfinished = path.with_suffix(".partial")
+    with _blame("write", path):
         try:
-            yield
-        except OSError as error:
-            raise RunError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
-        except also as error:
-            raise RunError(f"{path} is damaged or was edited: {error!r}.") from error
+            with unfinished.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
-def _by_name(weights: Any, counts: Any) -> dict[str, np.ndarray]:
-    leaves = jax.tree.leaves_with_path(weights) + jax.tree.leaves_with_path({"counts": counts})
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+@contextmanager
+def _blame(verb: str, path: Path, *also: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
+    except also as error:
+        cause = error if isinstance(error, ValueError) else repr(error)
+        raise RunError(f"{path} is damaged or was edited: {cause}.") from error

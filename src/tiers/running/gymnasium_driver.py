@@ -16,25 +16,29 @@ from jax import Array
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
-from tiers.envs.signals import read_signals
-from tiers.envs.task import Opener
-from tiers.envs.verdicts import judge_of
+from tiers.envs.task import Task
 from tiers.running import loop
 from tiers.running.compiling import compile_for
+from tiers.running.lanes import SCALARS, Wiring
 from tiers.running.packing import Packer
-
-# An environment's row of news holds its observation before and after any reset, the signals, and
-# then these: reward, terminated, truncated, judged, success.
-_SCALARS = 5
+from tiers.running.stopping import Stop
+from tiers.running.workers import open_lanes
 
 
 class GymnasiumDriver:
-    """Compiles once; any number of seeds and threads then share the programs."""
+    """Compiles once; any number of seeds and threads then share the programs.
 
-    def __init__(self, agent: Agent, opener: Opener) -> None:
-        self._agent, self._opener = agent, opener
+    Each seed's environments are shared among `workers` processes and, if `also_here`, this one.
+    """
+
+    def __init__(self, agent: Agent, task: Task, workers: int = 0, also_here: bool = True) -> None:
+        self._agent, self._workers, self._also_here = agent, workers, also_here
+        registered = {name: spec for name, spec in gymnasium.registry.items() if name == task.name}
+        self._wiring = Wiring(
+            task.open, agent.layout, agent.spec.actions, agent.signal_names, registered
+        )
         state = loop.initial_state(agent, np.random.default_rng(0))
-        self._news_shape = agent.envs, 2 * agent.layout.size + len(agent.signal_names) + _SCALARS
+        self._news_shape = agent.envs, self._wiring.width
         news = np.zeros(self._news_shape, np.float32)
         self._small = Packer(_small_part(state))
         self._records = Packer(
@@ -46,41 +50,56 @@ class GymnasiumDriver:
         large = state.learners, state.memory
         self._settle = compile_for(self._store_and_learn, large, small, records, donate=0)
 
+    def world(self, generator: np.random.Generator) -> np.ndarray:
+        """Each environment's seed, far above the small ones that evaluation uses."""
+        return np.array([generator.integers(2**31, 2**32) for _ in range(self._agent.envs)])
+
+    def resumed(self, state: loop.State) -> loop.State:
+        """A simulator's state cannot be saved, so the episodes that were open are over."""
+        fresh = loop.initial_state(self._agent, np.random.default_rng(0))
+        memory = self._agent.close_episodes(state.memory)
+        return state._replace(memory=memory, carry=fresh.carry, episodes=fresh.episodes)
+
     @contextmanager
-    def open(self, generator: np.random.Generator) -> Iterator[loop.Advance]:
-        """Lends a function that advances one seed by a number of rollouts."""
+    def open(self, world: np.ndarray, steps: int, stop: Stop) -> Iterator[loop.Advance]:
+        """Lends a function that advances one seed. Asked to stop, it drops the open rollout."""
         agent, inbox = self._agent, self._inbox()
         position, small, news = self._open_inbox(inbox)
         records = np.zeros((agent.rollout, self._records.size), np.int32)
         no_choice = agent.spec.actions.no_choice()
-        records_end = len(small) + self._records.size
+        outbox = np.zeros(len(small) + self._records.size + agent.envs * no_choice.size, np.int32)
+        new_small, record, choices = np.split(outbox, np.cumsum([len(small), self._records.size]))
+        choices = choices.view(no_choice.dtype).reshape(agent.envs, *no_choice.shape)
 
-        def collect(acting: Any) -> None:
+        def collect(acting: Any) -> bool:
             for index in range(agent.rollout + 1):
                 position[0] = index
                 # Fetching the result waits for the call, so the inbox is then free to change.
-                outbox = np.asarray(self._tick(acting, inbox))
-                small[:] = outbox[: len(small)]
-                if index > 0:
-                    records[index - 1] = outbox[len(small) : records_end]
+                outbox[:] = self._tick(acting, inbox)
+                small[:] = new_small
+                records[index - 1] = record  # The first is void, and the last overwrites it.
                 if index < agent.rollout:
-                    choices = (
-                        outbox[records_end:].view(no_choice.dtype).reshape(-1, *no_choice.shape)
-                    )
-                    for lane, choice in zip(lanes, choices, strict=True):
-                        lane.step(choice)
+                    if stop.asked:
+                        return False
+                    step(choices)
+            return True
 
-        def advance(state: loop.State, rollouts: int) -> loop.State:
-            small[:] = self._small.pack(_small_part(state))
+        def advance(state: loop.State, world: Any, rollouts: int) -> tuple[loop.State, Any]:
+            settled = self._small.pack(_small_part(state))
             for _ in range(rollouts):
-                collect(loop.acting(agent, state))
-                large, small[:] = self._settle((state.learners, state.memory), small, records)
+                small[:] = settled
+                if not collect(loop.acting(agent, state)):
+                    break
+                large, settled = self._settle((state.learners, state.memory), small, records)
                 state = state._replace(learners=large[0], memory=large[1])
-            return self._with_small_part(state.learners, state.memory, small.copy())
+            return self._with_small_part(state.learners, state.memory, np.array(settled)), world
 
         with ExitStack() as stack:
-            envs = [stack.enter_context(self._opener()) for _ in news]
-            lanes = [_Lane(e, agent, row, generator) for e, row in zip(envs, news, strict=True)]
+            # A resumed run must not meet its first episodes again.
+            seeds = (world + steps).tolist()
+            step = open_lanes(
+                self._wiring, seeds, news, stack, workers=self._workers, also_here=self._also_here
+            )
             yield advance
 
     def _inbox(self) -> np.ndarray:
@@ -116,40 +135,11 @@ class GymnasiumDriver:
         return (state.learners, state.memory), self._small.pack(_small_part(state), jnp)
 
 
-class _Lane:
-    """One environment, which writes what happens to it into its row of the news."""
-
-    def __init__(
-        self, env: gymnasium.Env, agent: Agent, row: np.ndarray, generator: np.random.Generator
-    ) -> None:
-        self._env, self._judge = env, judge_of(env)
-        self._flatten, self._decode = agent.layout.flatten, agent.spec.actions.decoder()
-        size = agent.layout.size
-        self._arrival, self._departure, self._signals, self._scalars = np.split(
-            row, [size, 2 * size, -_SCALARS]
-        )
-        self._signal_names = agent.signal_names
-        # Far above the small seeds that evaluation uses.
-        seed = int(generator.integers(2**31, 2**32))
-        self._departure[:] = self._flatten(env.reset(seed=seed)[0])
-
-    def step(self, choice: np.ndarray) -> None:
-        observation, reward, terminated, truncated, info = self._env.step(self._decode(choice))
-        verdict = self._judge(terminated, info)
-        self._arrival[:] = self._flatten(observation)
-        if self._signal_names:
-            self._signals[:] = read_signals(self._signal_names, info)
-        self._scalars[:1] = reward
-        self._scalars[1:] = bool(terminated), bool(truncated), verdict is not None, bool(verdict)
-        ended = terminated or truncated
-        self._departure[:] = self._flatten(self._env.reset()[0]) if ended else self._arrival
-
-
 def _read_news(agent: Agent, news: Any) -> tuple[Step, Any]:
     """The last step, and the observations to act on next."""
     size = agent.layout.size
-    flags = news[:, 1 - _SCALARS :].T > 0
-    step = Step._make((news[:, :size], news[:, -_SCALARS], *flags, news[:, 2 * size : -_SCALARS]))
+    flags = news[:, 1 - SCALARS :].T > 0
+    step = Step._make((news[:, :size], news[:, -SCALARS], *flags, news[:, 2 * size : -SCALARS]))
     return step, news[:, size : 2 * size]
 
 

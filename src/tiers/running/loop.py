@@ -27,7 +27,8 @@ class State(NamedTuple):
     faults: Array  # the first step with a bad observation, reward and each signal; or 0
 
 
-Advance = Callable[[State, int], State]
+# From a state, the driver's world and a number of rollouts, to the next state and world.
+Advance = Callable[[State, Any, int], tuple[State, Any]]
 
 
 def initial_state(agent: Agent, generator: np.random.Generator) -> State:

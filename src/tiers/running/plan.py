@@ -1,32 +1,43 @@
 """Turning the arguments of `train` into a checked plan, before anything is compiled or written."""
 
 import math
-import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
-
-import jax
-import numpy as np
 
 from tiers import presets
 from tiers.agents.base import Agent
 from tiers.agents.options import as_data, options_of
 from tiers.checks import whole_number
-from tiers.envs.task import EnvLike, Task, describe
+from tiers.envs.opening import EnvLike
+from tiers.envs.survey import seconds_a_step
+from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TaskError, suggest
-from tiers.running.run import LARGEST_SEED
-from tiers.running.threads import usable_cores
+from tiers.running.machine import check_memory, usable_cores
+from tiers.running.reuse import Reuse
+from tiers.running.run import LARGEST_SEED, Saved, choose_env
 
 BACKENDS = ("auto", "compiled", "gymnasium")
+
+# Below these seconds of simulation, for one vector step and in all, a process costs more to talk
+# to or to start than it saves.
+_SLOW_STEP, _LONG_RUN = 4e-4, 2.0
+
+_ONE_INSTANCE = (
+    "An environment instance serves one seed and one environment. For more, pass a function that "
+    "makes a new one, such as lambda: gymnasium.make(...)."
+)
 
 
 @dataclass(frozen=True)
 class Plan:
     agent: Agent  # fitted to the task
+    env: EnvLike
     task: Task
     steps: int  # a whole number of rollouts
-    seeds: range
+    seeds: Sequence[int]
     backend: str  # never "auto"
+    reuse: Reuse | None = None
 
     def record(self) -> dict[str, Any]:
         """What run.json holds."""
@@ -34,16 +45,40 @@ class Plan:
         return {
             "agent": options.pop("agent"),
             "env": self.task.id,
+            "env_kwargs": self.task.arguments,
             "backend": self.backend,
             "steps": self.steps,
             "seeds": list(self.seeds),
+            "reused": self.reuse
+            and {"run": self.reuse.folder.path.name, "levels": self.reuse.levels},
             "options": options,
             "spec": asdict(self.agent.spec),
         }
 
+    def workers(self, asked: int | None) -> tuple[int, bool]:
+        """How many processes step each seed's environments, and whether this one helps."""
+        cores, envs, seeds = usable_cores(), self.agent.envs, len(self.seeds)
+        if asked is not None:
+            return asked, asked == 0
+        if cores == 1 or envs * seeds == 1:
+            return 0, True
+        with self.task.open() as env:
+            seconds = seconds_a_step(env)
+        if seconds * envs < _SLOW_STEP or seconds * self.steps * seeds < _LONG_RUN:
+            return 0, True
+        # Seeds share this process, where they would wait for each other's simulators.
+        return (cores - 1, True) if seeds == 1 else (math.ceil(cores / seeds), False)
+
 
 def make_plan(
-    agent: Agent, env: EnvLike, steps: int | None, seeds: int, seed: int, backend: str
+    agent: Agent,
+    env: EnvLike,
+    steps: int | None,
+    seeds: int,
+    seed: int,
+    backend: str,
+    env_kwargs: Any = None,
+    reuse: Reuse | None = None,
 ) -> Plan:
     if not isinstance(agent, Agent):
         raise OptionError(f"agent must be an agent such as tiers.HAC(), not {agent!r}.")
@@ -57,30 +92,50 @@ def make_plan(
     seeds = whole_number("seeds", seeds, 1, 10_000)
     seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
-    task = describe(env)
+    task = describe(env, env_kwargs)
     given = agent.given
-    agent, preset_steps = _with_presets(agent, task.preset_id)
+    agent, preset_steps = _with_presets(reuse.imposed_on(agent) if reuse else agent, task.preset_id)
 
     if seeds * agent.envs > 1 and task.id is None and task.has_one_instance():
         if seeds * given.get("envs", 1) > 1:
-            raise TaskError(
-                "An environment instance serves one seed and one environment. For more, pass a "
-                "function that makes a new one, such as lambda: gymnasium.make(...)."
-            )
+            raise TaskError(_ONE_INSTANCE)
         # Only the preset asked for more. The one makes up their steps between rounds of learning.
         agent = replace(agent, envs=1, rollout=given.get("rollout", agent.envs * agent.rollout))
     agent = agent.fitted(task)
+    if backend == "auto":
+        backend = "gymnasium" if task.compiled is None else "compiled"
+    _check(agent, task, seeds, backend)
+    if reuse:
+        reuse.check(agent, task.name)
+    steps = _whole_rollouts(agent, steps or preset_steps or agent.default_steps)
+    return Plan(agent, env, task, steps, range(seed, seed + seeds), backend, reuse)
+
+
+def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan:
+    agent, seeds, backend = saved.agent, saved.seeds, saved.record["backend"]
+    steps = saved.steps if steps is None else whole_number("steps", steps, 1, 10**9)
+    env, arguments = choose_env(env, saved.env, saved.env_id, saved.env_kwargs)
+    task = describe(env, arguments)
+    if task.spec != agent.spec:
+        raise TaskError(f"{task.name} has other spaces than the environment of this run.")
+    if len(seeds) * agent.envs > 1 and task.id is None and task.has_one_instance():
+        raise TaskError(_ONE_INSTANCE)
+    _check(agent, task, len(seeds), backend)
+    return Plan(agent, env, task, _whole_rollouts(agent, steps), seeds, backend)
+
+
+def _check(agent: Agent, task: Task, seeds: int, backend: str) -> None:
     if backend == "compiled" and task.compiled is None:
         raise TaskError(
             f"{task.name} has no compiled form as it was given. Use backend gymnasium, or an id "
             "that `tiers list` shows as compiled."
         )
-    if backend == "auto":
-        backend = "gymnasium" if task.compiled is None else "compiled"
-    _check_memory(agent, min(seeds, usable_cores()))
+    check_memory(agent, seeds)
+
+
+def _whole_rollouts(agent: Agent, steps: int) -> int:
     rollout = agent.envs * agent.rollout
-    rollouts = math.ceil((steps or preset_steps or agent.default_steps) / rollout)
-    return Plan(agent, task, rollouts * rollout, range(seed, seed + seeds), backend)
+    return math.ceil(steps / rollout) * rollout
 
 
 def _with_presets(agent: Agent, env_id: str | None) -> tuple[Agent, int | None]:
@@ -93,18 +148,3 @@ def _with_presets(agent: Agent, env_id: str | None) -> tuple[Agent, int | None]:
             options[name], inner_steps = _with_presets(value, env_id)
             steps = steps or inner_steps
     return type(agent)(**options), steps
-
-
-def _check_memory(agent: Agent, seeds_at_once: int) -> None:
-    mend = "Lower replay, or make the observation smaller."
-    try:
-        # Zeros take no memory until they are written.
-        arrays = jax.tree.leaves(agent.init(np.random.default_rng(0)))
-    except MemoryError as error:
-        raise OptionError(f"This run does not fit in memory ({error}). {mend}") from None
-    needed = seeds_at_once * sum(array.nbytes for array in arrays)
-    # Windows has no sysconf, but it has refused above what it cannot back.
-    if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise OptionError(
-            f"This run does not fit in memory: it needs {needed / 1e9:.0f} GB. {mend}"
-        )

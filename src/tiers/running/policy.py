@@ -1,8 +1,8 @@
 """A trained policy, for the environment's own observations and actions."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from tiers.envs.protocol import Step
 from tiers.errors import TaskError
 from tiers.running.compiling import compile_for
 from tiers.running.loop import typed_like
+from tiers.running.packing import Packer
 
 
 class Policy:
@@ -21,52 +22,86 @@ class Policy:
 
     def __init__(self, agent: Agent, weights: Any) -> None:
         self.agent, self.weights = agent, weights
-        self._decode = agent.spec.actions.decoder()
-        self.reset()
+        self._call: _Call | None = None
 
     def reset(self) -> None:
-        self._carry: Any = None
+        if self._call:
+            self._call.reset()
 
     def __call__(self, observation: Any) -> Any:
+        # Made on first use, since training hands out a policy with every report.
+        self._call = call = self._call or _Call(self.agent, self.weights)
         try:
-            flat = self.agent.layout.flatten(observation)
+            call.show(observation)
         except (LookupError, TypeError, ValueError) as error:
             raise TaskError(
                 f"The policy takes one observation like those it trained on ({error!r}). "
                 "Note that env.reset() returns the pair (observation, info)."
             ) from error
-        if self._carry is None:
-            self._carry, choice = self._program(self._on_device, self.agent.start(), flat, True)
-        else:
-            self._carry, choice = self._program(self._on_device, self._carry, flat, False)
-        return self._decode(np.asarray(choice))
+        return call.act()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh, as it would share views of one buffer otherwise."""
+        return Policy, (self.agent, self.weights)
 
     @property
     def subgoals(self) -> tuple[Any, ...]:
         """What each level is pursuing, lowest first. Empty until an episode's first action."""
-        return () if self._carry is None else self.agent.pursuits(self._carry)
+        carry = self._call and self._call.carry()
+        return () if carry is None else self.agent.pursuits(carry)
 
     @property
     def figures(self) -> dict[str, float]:
         """Of the episode so far: for TLA, its `decisions` and its share of `repeated` actions."""
-        return {} if self._carry is None else self.agent.episode_figures(self._carry)
+        carry = self._call and self._call.carry()
+        return {} if carry is None else self.agent.episode_figures(carry)
 
-    @cached_property
-    def _on_device(self) -> Any:
-        return jax.device_put(self.weights)
 
-    @cached_property
-    def _program(self) -> Callable[..., Any]:
-        return _compile(self.agent)
+class _Call:
+    """The compiled call, with all that changes in one vector, since each array costs time."""
+
+    def __init__(self, agent: Agent, weights: Any) -> None:
+        self._program, self._packer = _compile(agent)
+        self._weights = jax.device_put(weights)
+        self._start = self._packer.pack(_Box.of(agent))
+        self._vector = self._start.copy()
+        self._box = self._packer.unpack(self._vector)  # Views, but for the carry's flags.
+        self.show = agent.layout.writer(self._box.observation)
+        self._decode = agent.spec.actions.decoder()
+
+    def reset(self) -> None:
+        self._vector[:] = self._start
+
+    def act(self) -> Any:
+        self._vector[:] = self._program(self._weights, self._vector)
+        return self._decode(self._box.choice)
+
+    def carry(self) -> Any:
+        return self._packer.unpack(self._vector.copy()).carry if self._box.started else None
+
+
+class _Box(NamedTuple):
+    carry: Any
+    observation: Any
+    choice: Any
+    started: Any
+
+    @classmethod
+    def of(cls, agent: Agent) -> "_Box":
+        observation = np.zeros(agent.layout.size, np.float32)
+        return cls(agent.start(), observation, agent.spec.actions.no_choice(), np.int32(0))
 
 
 @lru_cache(maxsize=16)
-def _compile(agent: Agent) -> Callable[..., Any]:
-    weights = agent.untrained_policy()
-    observation = np.zeros(agent.layout.size, np.float32)
-    return compile_for(
-        partial(next_choice, agent), weights, agent.start(), observation, True, donate=1
-    )
+def _compile(agent: Agent) -> tuple[Callable[..., Any], Packer]:
+    packer = Packer(_Box.of(agent))
+
+    def act(weights: Any, vector: Array) -> Array:
+        box = packer.unpack(vector)
+        carry, choice = next_choice(agent, weights, box.carry, box.observation, box.started == 0)
+        return packer.pack(_Box(carry, box.observation, choice, np.int32(1)), jnp)
+
+    return compile_for(act, agent.untrained_policy(), np.zeros(packer.size, np.int32)), packer
 
 
 def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:

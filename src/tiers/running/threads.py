@@ -1,6 +1,5 @@
 """Running seeds side by side. JAX releases the GIL while it computes, so threads are enough."""
 
-import os
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -8,11 +7,9 @@ from queue import SimpleQueue
 from threading import Event
 from typing import TypeVar
 
+from tiers.running.machine import usable_cores
+
 Item = TypeVar("Item")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def interleave(jobs: Sequence[Generator[Item, None, None]]) -> Generator[Item, None, None]:
@@ -21,7 +18,7 @@ def interleave(jobs: Sequence[Generator[Item, None, None]]) -> Generator[Item, N
     An error in a job, or closing this generator, stops each job at its next item.
     """
     workers = min(len(jobs), usable_cores())
-    if workers == 1:
+    if workers <= 1:
         # Some environments work on the main thread only.
         for job in jobs:
             yield from job

@@ -1,31 +1,29 @@
-"""`tiers.train`: every seed through a driver, with progress, metrics and saving."""
+"""`tiers.train` and `tiers.resume`: every seed of a plan, side by side."""
 
-import math
-import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
-import jax
 import numpy as np
 
 from tiers.agents.base import Agent
-from tiers.envs.task import EnvLike
-from tiers.errors import TrainingError
+from tiers.checks import number, whole_number
+from tiers.envs.opening import EnvLike
+from tiers.errors import TaskError, TrainingError
 from tiers.running import loop
 from tiers.running.compiled_driver import CompiledDriver
-from tiers.running.folder import Row, RunFolder
+from tiers.running.folder import Checkpoint, Row, RunFolder, Trained
 from tiers.running.gymnasium_driver import GymnasiumDriver
-from tiers.running.plan import Plan, make_plan
+from tiers.running.plan import Plan, make_plan, plan_to_resume
 from tiers.running.policy import Policy
-from tiers.running.run import Run, Trained
+from tiers.running.reuse import Reuse
+from tiers.running.run import Run, Saved
+from tiers.running.seeds import Driver, SeedTrainer, metrics_row, trained_from
+from tiers.running.stopping import stop_on_signals
 from tiers.running.threads import interleave
-
-SECONDS_BETWEEN_SAVES = 30
-
-Driver = CompiledDriver | GymnasiumDriver
 
 _compiled_driver = lru_cache(maxsize=8)(CompiledDriver)
 
@@ -41,6 +39,9 @@ class Progress:
     policy: Policy  # this seed's policy as it is now
 
 
+Callback = Callable[[Progress], object]
+
+
 def train(
     agent: Agent,
     env: EnvLike,
@@ -50,7 +51,12 @@ def train(
     seed: int = 0,
     out: str | Path | None = None,
     backend: str = "auto",
-    callback: Callable[[Progress], object] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    reuse: str | Path | None = None,
+    reuse_levels: int | None = None,
+    workers: int | None = None,
+    checkpoint_every: float = 30,
+    callback: Callback | None = None,
 ) -> Run:
     """Trains `agent` on `env`, once for each of the seeds `seed`, `seed + 1`, and so on.
 
@@ -60,103 +66,152 @@ def train(
         steps: Environment steps for each seed, rounded up to a whole rollout.
         out: A new or empty folder to save the run in. Without it, nothing is saved.
         backend: "compiled" or "gymnasium". "auto" is compiled wherever it can be.
+        env_kwargs: Keywords for `gymnasium.make`, where `env` is an id.
+        reuse: A saved run whose lower levels to start from. See the agent's `frozen_levels`.
+        reuse_levels: How many of them. By default, all but its top.
+        workers: Processes that step each seed's environments. By default, as their speed asks.
+        checkpoint_every: Seconds between checkpoints.
         callback: Called on this thread with each `Progress`.
     """
-    plan = make_plan(agent, env, steps, seeds, seed, backend)
+    pace = _checked(workers, checkpoint_every)
     folder = None if out is None else RunFolder(out)
     if folder:
         folder.check_unused()
-    driver = _driver(plan)
-    if folder:
-        folder.create(plan.record(), list(_row(plan.agent, 0, 0, 0, loop.empty_tally(plan.agent))))
-
-    metrics: list[Row] = []
-    latest: dict[int, Trained] = {}
-    unsaved: dict[int, Trained] = {}
-    steps_done, saved_at = 0, time.monotonic()
-
-    def save() -> None:
-        while folder and unsaved:
-            folder.write_weights(*unsaved.popitem()[1])
-
-    reports = interleave([_train_seed(plan, driver, seed) for seed in plan.seeds])
-    with closing(reports):
+    lender = Reuse.of(reuse, reuse_levels, agent)
+    plan = make_plan(agent, env, steps, seeds, seed, backend, env_kwargs, lender)
+    driver = _driver(plan, pace.workers)
+    start = partial(_first_checkpoint, plan, driver)
+    with folder.locked() if folder else nullcontext():
+        if folder:
+            starts = zip(plan.seeds, map(start, plan.seeds), strict=True)
+            pairs = ((trained_from(plan.agent, seed, s.state), s) for seed, s in starts)
+            folder.create(plan.record(), _columns(plan.agent), pairs)
+        metrics: list[Row] = []
         try:
-            for trained, row in reports:
-                before = latest.get(trained.seed)
-                steps_done += trained.steps - (before.steps if before else 0)
-                latest[trained.seed] = unsaved[trained.seed] = trained
-                metrics.append(row)
-                if folder:
-                    folder.append_metrics(list(row.values()))
-                if time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
-                    save()
-                    saved_at = time.monotonic()
-                if callback:
-                    done = steps_done / (plan.steps * len(plan.seeds))
-                    policy = Policy(plan.agent, trained.weights)
-                    callback(Progress(trained.seed, trained.steps, done, dict(row), policy))
-        finally:
-            # Also after Ctrl-C or an error, so that what was learned so far is kept.
-            save()
-            if folder and not latest:
+            return _carry_out(plan, driver, folder, start, {}, metrics, pace, callback)
+        except TaskError:
+            if folder and not metrics:
                 folder.discard()
-    finished = tuple(latest[seed] for seed in plan.seeds)
-    return Run(plan.agent, env, folder.path if folder else None, metrics.copy, finished)
+            raise
 
 
-def _driver(plan: Plan) -> Driver:
+def resume(
+    path: str | Path,
+    *,
+    steps: int | None = None,
+    env: EnvLike | None = None,
+    workers: int | None = None,
+    checkpoint_every: float = 30,
+    callback: Callback | None = None,
+) -> Run:
+    """Carries a saved run on from its checkpoints, to `steps` in all: by default, as planned.
+
+    `env` is needed where the run cannot name its environment. The rest is as for `train`.
+    """
+    pace, folder = _checked(workers, checkpoint_every), RunFolder(path)
+    Saved.read(folder)  # Before the lock, which would make a folder that is not there.
+    with folder.locked():
+        saved = Saved.read(folder)
+        plan, agent = plan_to_resume(saved, env, steps), saved.agent
+        driver = _driver(plan, pace.workers)
+        like = _first_checkpoint(plan, driver, 0)[:2]
+
+        def start(seed: int) -> Checkpoint:
+            return folder.read_checkpoint(seed, *like)
+
+        # Every file is read and checked before any is changed.
+        latest = {seed: trained_from(agent, seed, start(seed).state) for seed in plan.seeds}
+        reached = {seed: trained.steps for seed, trained in latest.items()}
+        whole_number("steps, the total with those done,", plan.steps, max(reached.values()), 2e9)
+        total = plan.steps if plan.steps == saved.steps else -1
+        metrics = folder.read_metrics(reached, agent.stride, total)
+        for trained in latest.values():
+            folder.save_policy(trained)
+        folder.write_record(saved.record | {"steps": plan.steps})
+        folder.write_metrics(_columns(agent), metrics)
+        return _carry_out(plan, driver, folder, start, latest, metrics, pace, callback)
+
+
+@dataclass(frozen=True)
+class _Pace:
+    workers: int | None
+    checkpoint_every: float
+
+
+def _checked(workers: Any, checkpoint_every: Any) -> _Pace:
+    workers = None if workers is None else whole_number("workers", workers, 0, 1024)
+    return _Pace(workers, number("checkpoint_every", checkpoint_every, 0, 1e9))
+
+
+def _driver(plan: Plan, workers: int | None) -> Driver:
     if plan.backend == "gymnasium":
-        return GymnasiumDriver(plan.agent, plan.task.open)
+        return GymnasiumDriver(plan.agent, plan.task, *plan.workers(workers))
     assert plan.task.compiled is not None
     # Only bundled environments are known not to change between two runs.
     build = _compiled_driver if plan.task.id else CompiledDriver
     return build(plan.agent, plan.task.compiled)
 
 
-def _train_seed(
-    plan: Plan, driver: Driver, seed: int
-) -> Generator[tuple[Trained, Row], None, None]:
-    agent, began = plan.agent, time.perf_counter()
-    rollout = agent.envs * agent.rollout
-    stride = math.ceil(agent.report_every / rollout) * rollout
+def _first_checkpoint(plan: Plan, driver: Driver, seed: int) -> Checkpoint:
     agent_generator, env_generator = np.random.default_rng(seed).spawn(2)
-    state = jax.device_put(loop.initial_state(agent, agent_generator))
-    with driver.open(env_generator) as advance:
-        for start in range(0, plan.steps, stride):
-            steps = min(start + stride, plan.steps)
-            state = advance(
-                state._replace(tally=loop.empty_tally(agent)), (steps - start) // rollout
-            )
-            # Copies, because the next call reuses the state's memory.
-            kept = agent.acting(state.learners, training=False), agent.counts(state.learners)
-            weights, counts = jax.tree.map(np.array, kept)
-            tally = np.array(state.tally)
-            _check_finite(
-                agent, seed, steps, np.array(state.faults), [tally, *jax.tree.leaves(weights)]
-            )
-            row = _row(agent, seed, steps, time.perf_counter() - began, tally)
-            yield Trained(seed, steps, weights, counts), row
+    state = loop.initial_state(plan.agent, agent_generator)
+    if plan.reuse:
+        learners = plan.reuse.lend(plan.agent, state.learners, seed - plan.seeds[0])
+        state = state._replace(learners=learners)
+    return Checkpoint(state, driver.world(env_generator), 0.0)
 
 
-def _row(agent: Agent, seed: int, steps: int, seconds: float, tally: np.ndarray) -> Row:
-    metrics = loop.read_tally(agent, tally)
-    return {"seed": seed, "steps": steps, "seconds": round(seconds, 4), **metrics}
+def _columns(agent: Agent) -> list[str]:
+    return list(metrics_row(agent, 0, 0, 0, loop.empty_tally(agent)))
 
 
-def _check_finite(
-    agent: Agent, seed: int, steps: int, faults: np.ndarray, learned: list[np.ndarray]
-) -> None:
-    if faults.any():
-        step = faults[faults > 0].min()
-        causes = [f"{what} that is NaN or infinite" for what in ("an observation", "a reward")]
-        causes += [f"a signal for {name!r} that is outside [0, 1]" for name in agent.signal_names]
-        raise TrainingError(
-            f"Seed {seed}: at step {step:,} the environment returned "
-            f"{causes[(faults == step).argmax()]}. Mend the environment."
-        )
-    if not all(np.isfinite(array).all() for array in learned):
-        raise TrainingError(
-            f"Seed {seed}: a loss or a weight became NaN or infinite by step {steps:,}. "
-            "Scale the rewards down, or lower the learning rates."
-        )
+def _carry_out(
+    plan: Plan,
+    driver: Driver,
+    folder: RunFolder | None,
+    start: Callable[[int], Checkpoint],
+    latest: dict[int, Trained],
+    metrics: list[Row],
+    pace: _Pace,
+    callback: Callback | None,
+) -> Run:
+    """Adds to `latest` and `metrics` as the seeds report."""
+    failures: dict[int, TrainingError] = {}
+    steps_done = sum(trained.steps for trained in latest.values())
+    unfinished = [s for s in plan.seeds if s not in latest or latest[s].steps < plan.steps]
+
+    with stop_on_signals() as stop:
+        trainer = SeedTrainer(plan.agent, driver, plan.steps, folder, pace.checkpoint_every, stop)
+
+        def job(seed: int) -> Generator[tuple[Trained, Row], None, None]:
+            try:
+                if not stop.asked:
+                    yield from trainer.run(seed, start(seed))
+            except TrainingError as error:
+                failures[seed] = error
+            except Exception:
+                stop.asked = True
+                raise
+
+        with closing(interleave([job(seed) for seed in unfinished])) as reports:
+            try:
+                for trained, row in reports:
+                    before = latest.get(trained.seed)
+                    steps_done += trained.steps - (before.steps if before else 0)
+                    latest[trained.seed] = trained
+                    metrics.append(row)
+                    if callback:
+                        done = steps_done / (plan.steps * len(plan.seeds))
+                        policy = Policy(plan.agent, trained.weights)
+                        callback(Progress(trained.seed, trained.steps, done, dict(row), policy))
+            finally:
+                stop.asked = True
+
+    sound = tuple(latest[seed] for seed in plan.seeds if seed in latest and seed not in failures)
+    path = folder.path if folder else None
+    run = Run(plan.agent, plan.env, plan.task.arguments, plan.steps, path, metrics.copy, sound)
+    if failures:
+        error = TrainingError(" ".join(f"Seed {s}: {failures[s]}" for s in sorted(failures)[:3]))
+        error.run = run if sound else None
+        raise error
+    return run

@@ -1,0 +1,88 @@
+"""What HAC and HIRO share: a stack of actor-critics whose upper levels name points to reach."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers.agents.actor_critic import Acting, ActorCritic, Exploration, Learners, explore
+from tiers.agents.goal_levels import GoalLevels
+from tiers.agents.goal_space import GoalSpace
+from tiers.agents.options import option
+from tiers.agents.reusable import Reusable
+from tiers.envs.goals import Goal
+from tiers.learners.normaliser import Normaliser
+from tiers.memory.ring import Rings
+
+# Of each level's latest subgoals, so many are saved beside the policy.
+_SUBGOALS_KEPT = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubgoalSetting(Reusable, ActorCritic):
+    """Its records have the `goal` that the level pursued."""
+
+    mends: ClassVar = {
+        "unseen": "checking --goal, or more --random-subgoals and --random-actions",
+        "unreached": "a wider tolerance or fewer entries in --subgoal, or a shorter --reach",
+        "held": "a narrower tolerance in --subgoal, or a longer --reach",
+        "pinned_lower": "a longer --horizon, or discounts nearer to 1",
+        "pinned_upper": "a narrower tolerance, since nearly every state counts as its goal",
+    }
+
+    goal: Goal | None = option(None, "the task's goal space: the fields of tiers.Goal")
+    subgoal: Goal | None = option(None, "the space of subgoals, if not that of the goal")
+    reach: float = option(0.7, "the furthest that a subgoal lies, in half ranges", 0.001, 2)
+    subgoal_updates_per_step: float = option(0.25, "`updates_per_step` above level 0", 0, 1000)
+    subgoal_noise: float = option(0.03, "`noise` above level 0", 0, 2)
+    random_subgoals: float = option(0.1, "`random_actions` above level 0")
+
+    @property
+    @abstractmethod
+    def geometry(self) -> GoalLevels: ...
+
+    @property
+    def update_rates(self) -> tuple[float, ...]:
+        return (self.updates_per_step, *[self.subgoal_updates_per_step] * (self.depth - 1))
+
+    def propose(
+        self, normaliser: Normaliser, actor: Array, space: Any, observation: Array, goal: Array
+    ) -> Array:
+        """One level's action, without noise."""
+        space = GoalSpace._make(field[None] for field in space)
+        inputs = self.geometry.inputs(normaliser, space, observation[None], goal[None])
+        return self.learner.act(actor, inputs)[0]
+
+    def exploration(self, acting: Acting, key: Array) -> Exploration:
+        level = np.arange(self.depth)[:, None]
+        learning = level >= self.frozen
+        noise = by_level(level, self.noise, self.subgoal_noise) * learning
+        share = by_level(level, self.random_actions, self.random_subgoals) * learning
+        return explore(acting, self.geometry.width, noise, share, key)
+
+    def lower_options(self, levels: int) -> dict[str, Any]:
+        # Its bounds set the networks' scale, and may be too narrow for the new task.
+        space: Any = self.subgoal if self.depth > 1 else self.goal
+        subgoal = replace(space, target=None, strict_bounds=False)
+        shapes = {name: getattr(self, name) for name in ("hidden", "critics", "layer_norm")}
+        return shapes | {"subgoal": subgoal}
+
+    def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:
+        def stacked(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+            return np.concatenate([old[:levels], new[levels:]])
+
+        stack = jax.tree.map(stacked, learners.levels, saved.levels.as_kept())
+        return learners._replace(levels=stack, normaliser=saved.normaliser)
+
+    def counts(self, learners: Learners, memory: Rings) -> dict[str, Any]:
+        levels, size = range(self.depth - 1), self.geometry.sizes[0]
+        goals = [self.memory.recent(memory, level, _SUBGOALS_KEPT).goal for level in levels]
+        return {"subgoals": np.stack(goals)[..., :size]} if goals else {}
+
+
+def by_level(level: Array | np.ndarray, lowest: Any, upper: Any) -> Array:
+    return jnp.where(level == 0, np.float32(lowest), np.float32(upper))

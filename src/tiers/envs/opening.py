@@ -1,0 +1,108 @@
+"""Building a Gymnasium environment from what the user passed. This does not import JAX."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import gymnasium
+
+from tiers.envs.protocol import JaxEnv
+from tiers.errors import OptionError, TaskError, suggest
+
+EnvLike = str | gymnasium.Env | JaxEnv | Callable[[], gymnasium.Env]
+# Lends an environment, and closes it if it made it. It can be pickled if its source can.
+Opener = Callable[[], AbstractContextManager[gymnasium.Env]]
+
+# Farama's own collections, by how their ids begin. They register nothing until they are imported.
+_COLLECTIONS = {
+    "gymnasium_robotics": ("PointMaze", "AntMaze", "Fetch", "Hand", "Adroit", "FrankaKitchen"),
+    "minigrid": ("MiniGrid-", "BabyAI-"),
+}
+
+
+def opener_of(source: EnvLike, arguments: Mapping[str, Any] | None = None) -> Opener:
+    """`arguments` are keywords for `gymnasium.make`."""
+    if arguments and not isinstance(source, str):
+        raise OptionError("env_kwargs go to gymnasium.make, so env must be an id.")
+    if isinstance(source, str):
+        return partial(_open_id, source, arguments or {})
+    if isinstance(source, JaxEnv):
+        return partial(_open_face, source)
+    if isinstance(source, gymnasium.Env):
+        return partial(nullcontext, source)
+    if callable(source):
+        return partial(_call, source)
+    raise TaskError(
+        "env must be a Gymnasium id, a gymnasium.Env, a function that returns one, or a "
+        f"tiers.JaxEnv, not {type(source).__name__}."
+    )
+
+
+def time_limit_of(env: gymnasium.Env) -> int | None:
+    # An environment that was never registered has no spec to carry the wrapper's limit.
+    limits = [
+        wrapper._max_episode_steps
+        for wrapper in wrappers(env)
+        if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
+    ]
+    return min(limits, default=None)
+
+
+def wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    """From the outermost in."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def _open_id(env_id: str, arguments: Mapping[str, Any]) -> AbstractContextManager[gymnasium.Env]:
+    if env_id.count(":") > 1 or env_id.startswith((":", ".")):
+        raise TaskError(f"{env_id!r} is not an environment id. Write Id or module:Id.")
+    if env_id not in gymnasium.registry:
+        _import_collection(env_id)
+    try:
+        if re.fullmatch(r"[^:]*-v\d+", env_id):
+            gymnasium.spec(env_id)  # Refuses an outdated version without `make`'s warning first.
+        return closing(gymnasium.make(env_id, **arguments))
+    except (gymnasium.error.Error, ImportError) as error:
+        name = env_id.rpartition(":")[2]
+        if isinstance(error, ImportError) or name in gymnasium.registry:
+            raise TaskError(f"Cannot build {env_id!r}: {' '.join(str(error).split())}") from error
+        raise TaskError(
+            f"Unknown environment {env_id!r}.{suggest(name, gymnasium.registry)} "
+            "For one that a module registers, write module:Id."
+        ) from None
+    except (AssertionError, LookupError, OSError, TypeError, ValueError) as error:
+        if not arguments:
+            raise
+        cause = str(error).partition(" was raised from")[0]
+        raise TaskError(f"Cannot build {env_id!r} with {dict(arguments)}: {cause}") from error
+
+
+def _import_collection(env_id: str) -> None:
+    for module, beginnings in _COLLECTIONS.items():
+        if env_id.startswith(beginnings):
+            if find_spec(module) is None:
+                package = module.replace("_", "-")
+                raise TaskError(f"Unknown environment {env_id!r}. Try: pip install {package}")
+            import_module(module)
+
+
+def _open_face(source: JaxEnv) -> AbstractContextManager[gymnasium.Env]:
+    from tiers.envs.face import GymnasiumFace
+
+    face, limit = GymnasiumFace(source, "rgb_array"), source.time_limit
+    return closing(gymnasium.wrappers.TimeLimit(face, limit) if limit else face)
+
+
+@contextmanager
+def _call(function: Callable[[], Any]) -> Iterator[gymnasium.Env]:
+    env = function()
+    if not isinstance(env, gymnasium.Env):
+        raise TaskError(f"The env function must return a gymnasium.Env, not {type(env).__name__}.")
+    with closing(env):
+        yield env

@@ -1,0 +1,1 @@
+"""The MuJoCo tasks of Levy et al., which need the extra `mujoco`."""

@@ -1,0 +1,88 @@
+"""Gymnasium environments that write what happens to them into rows of an array, the *news*.
+
+A row holds the observation before and after any reset, the signals, and then reward, terminated,
+truncated, judged and success. Worker processes import this, so it does not import JAX.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from tiers.envs.actions import Actions, Choices
+from tiers.envs.opening import Opener
+from tiers.envs.signals import read_signals
+from tiers.envs.spaces import Observations
+from tiers.envs.verdicts import Judge
+from tiers.errors import TaskError
+
+SCALARS = 5
+
+
+class Wiring(NamedTuple):
+    """All that a lane knows of the run."""
+
+    opener: Opener
+    layout: Observations
+    actions: Actions | Choices
+    signal_names: tuple[str, ...]
+    registered: dict[str, Any]  # the task's entry in Gymnasium's registry, which a worker may lack
+
+    @property
+    def width(self) -> int:
+        return 2 * self.layout.size + len(self.signal_names) + SCALARS
+
+
+class Lanes:
+    """One environment for each seed, stepped in turn. `stack` closes them."""
+
+    def __init__(
+        self, wiring: Wiring, seeds: Sequence[int], news: np.ndarray, stack: ExitStack
+    ) -> None:
+        self._lanes = [
+            _Lane(stack.enter_context(wiring.opener()), wiring, seed, row)
+            for seed, row in zip(seeds, news, strict=True)
+        ]
+
+    def step(self, choices: np.ndarray) -> None:
+        for index, lane in enumerate(self._lanes):
+            lane.step(choices[index])
+
+
+class _Lane:
+    def __init__(self, env: gymnasium.Env, wiring: Wiring, seed: int, row: np.ndarray) -> None:
+        self._env, self._judge, self._decode = env, Judge(env), wiring.actions.decoder()
+        size = wiring.layout.size
+        self._arrival, self._departure, self._signals, self._scalars = np.split(
+            row, [size, 2 * size, -SCALARS]
+        )
+        self._arrive, self._depart = map(wiring.layout.writer, (self._arrival, self._departure))
+        self._signal_names = wiring.signal_names
+        self._reset(seed)
+
+    def step(self, choice: np.ndarray) -> None:
+        observation, reward, terminated, truncated, info = self._env.step(self._decode(choice))
+        verdict = self._judge(observation, terminated, info)
+        self._arrive(observation)
+        if self._signal_names:
+            self._signals[:] = read_signals(self._signal_names, info)
+        self._scalars[:1] = reward
+        self._scalars[1:] = bool(terminated), bool(truncated), verdict is not None, bool(verdict)
+        if terminated or truncated:
+            self._reset(None)
+        else:
+            self._departure[:] = self._arrival
+
+    def _reset(self, seed: int | None) -> None:
+        result = self._env.reset(seed=seed)
+        try:
+            observation, _ = result
+            self._depart(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise TaskError(
+                "reset() must return (observation, info), with an observation that fits "
+                f"observation_space ({error!r}). gymnasium.utils.env_checker.check_env says more."
+            ) from error
+        self._judge.begin(observation)
