@@ -1,5 +1,8 @@
 """Small environments whose right answers can be worked out by hand."""
 
+import os
+import time
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -169,3 +172,35 @@ class Plane(gymnasium.Env):
 
 
 gymnasium.register("probes/Counter-v0", entry_point=Counter)
+
+
+class Fragile(Counter):
+    """Raises on its `at`-th step, or with `dies`, takes its process with it."""
+
+    def __init__(self, at=1, dies=False):
+        super().__init__()
+        self.at, self.dies = at, dies
+
+    def step(self, action):
+        if len(self.actions) + 1 == self.at:
+            if self.dies:
+                os._exit(7)
+            raise ZeroDivisionError("the simulator broke")
+        return super().step(action)
+
+
+class Slow(Counter):
+    """Its reward is the id of the process that steps it."""
+
+    def __init__(self, seconds=0.002):
+        super().__init__()
+        self.seconds = seconds
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        observation, _, *rest = super().step(action)
+        return observation, os.getpid(), *rest
+
+
+gymnasium.register("probes/Fragile-v0", entry_point=Fragile)
+gymnasium.register("probes/Slow-v0", entry_point=Slow)

@@ -12,16 +12,17 @@ MAY_IMPORT = {
     "envs": set(),
     "agents": {"learners", "memory", "envs"},
     "running": {"agents", "envs"},
-    "viewing": {"running"},
+    "studies": {"running", "agents"},
+    "viewing": {"studies", "running", "agents", "envs"},
 }
 
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_go_one_way(layer):
     source = "".join(
-        p.read_text("utf-8") for p in Path(tiers.__file__).parent.glob(f"{layer}/*.py")
+        p.read_text("utf-8") for p in Path(tiers.__file__).parent.glob(f"{layer}/**/*.py")
     )
     imported = set(re.findall(r"(?:from|import) tiers\.(\w+)", source)) & set(MAY_IMPORT)
     assert source and imported - {layer} <= MAY_IMPORT[layer]
-    if layer in ("running", "viewing"):
+    if layer in ("running", "studies", "viewing"):
         assert not re.search(rf"tiers\.agents\.({'|'.join(AGENTS)})\b", source)

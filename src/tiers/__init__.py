@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from tiers.running.run import Run, load
     from tiers.running.training import Progress, resume, train
     from tiers.viewing.progress import ProgressBar
+    from tiers.viewing.reporting import Report, report, study
+    from tiers.viewing.tensorboard import TensorBoard
+    from tiers.viewing.video import watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -58,15 +61,20 @@ __all__ = [
     "Progress",
     "ProgressBar",
     "QLearning",
+    "Report",
     "Run",
     "RunError",
     "Subgoal",
     "TaskError",
+    "TensorBoard",
     "TiersError",
     "TrainingError",
     "load",
+    "report",
     "resume",
+    "study",
     "train",
+    "watch",
 ]
 
 _HOMES = {
@@ -95,6 +103,11 @@ _HOMES = {
     "resume": "running.training",
     "train": "running.training",
     "ProgressBar": "viewing.progress",
+    "Report": "viewing.reporting",
+    "report": "viewing.reporting",
+    "study": "viewing.reporting",
+    "TensorBoard": "viewing.tensorboard",
+    "watch": "viewing.video",
 }
 
 

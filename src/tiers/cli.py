@@ -1,28 +1,19 @@
-"""The `tiers` command. What needs JAX is imported late, so that help and lists come at once."""
+"""The `tiers` command's arguments. What needs JAX is imported late, so that help comes at once."""
 
 import argparse
 import gc
 import json
-import os
 import re
-import secrets
-import shlex
 import signal
 import sys
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import tiers
+from tiers import commands
 from tiers.agents import AGENTS, agent_class
-from tiers.envs.registry import ROBOTS, TASKS, TWINS
 from tiers.errors import OptionError, TiersError, suggest
-from tiers.presets import all_presets
-
-_SEEDS_DIAGNOSED = 3
 
 
 def main() -> NoReturn:
@@ -38,8 +29,8 @@ def run_command(words: Sequence[str]) -> int:
     try:
         arguments = _parse(words)
         # As `python -m` does, let a module:Id name a module in the current folder.
-        if ":" in (getattr(arguments, "env", None) or ""):
-            sys.path.append(os.curdir)
+        if ":" in (getattr(arguments, "env", None) or "") or "file" in arguments:
+            sys.path.append(str(Path.cwd()))
         arguments.handler(arguments)
     except TiersError as error:
         print(f"tiers: {error}", file=sys.stderr)
@@ -77,14 +68,14 @@ def _name_or_table(text: str) -> Any:
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="tiers", description="Hierarchical reinforcement learning.")
     parser.add_argument("--version", action="version", version=tiers.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, handler: Any, about: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        subparser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         subparser.set_defaults(handler=handler, parser=subparser)
         return subparser
 
-    train = command("train", _train, "Train an agent and save the run.")
+    train = command("train", commands.train, "Train an agent and save the run.")
     train.epilog = "`tiers train AGENT --help` shows the agent's own options."
     train.add_argument("agent", metavar="AGENT", help=" or ".join(AGENTS))
     train.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id")
@@ -103,21 +94,43 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     elif words[:1] == ["train"] and words[1:] and not words[1].startswith("-"):
         agent_class(words[1])
 
-    resume = command("resume", _resume, "Carry a run on from its checkpoints.")
+    resume = command("resume", commands.resume, "Carry a run on from its checkpoints.")
     add = resume.add_argument
     add("folder", metavar="DIR")
     add("--steps", type=_number, metavar="TOTAL", help="for each seed (default: as planned)")
     add("--env", metavar="ID", help="the environment, if the run cannot name it")
     _add_pace_options(resume)
 
-    add = command("eval", _evaluate, "Score a run on the Gymnasium environment.").add_argument
+    add = command(
+        "eval", commands.evaluate, "Score a run on the Gymnasium environment."
+    ).add_argument
     add("folder", metavar="DIR")
     add("--episodes", type=_number, metavar="N", default=100, help="for each seed (default: 100)")
     add("--seed", type=_number, metavar="FIRST", default=0, help="of the first reset (default: 0)")
     add("--env", metavar="ID", help="the environment, if the run cannot name it")
     add("--json", action="store_true", help="print one JSON object")
 
-    command("list", _list, "Show the agents, tasks and presets.")
+    add = command("watch", commands.watch, "Film a run's policy as a GIF.").add_argument
+    add("folder", metavar="DIR")
+    add("--env", metavar="ID", help="the environment, if the run cannot name it")
+    add("--out", metavar="FILE.gif", help="(default: watch.gif in DIR)")
+    add("--episodes", type=_number, metavar="N", default=3, help="(default: 3)")
+    add("--seed", type=_number, metavar="FIRST", default=0, help="of the first reset (default: 0)")
+    add("--index", type=_number, metavar="I", default=0, help="which of its seeds (default: 0)")
+
+    add = command("report", commands.report, "Sum up runs or studies on one page.").add_argument
+    add("folders", metavar="DIR", nargs="+", help="a run, a study, or a folder that holds some")
+    add("--out", metavar="FILE.html", help="(default: report.html, in DIR if there is one only)")
+    add("--threshold", type=_number, metavar="X", help="the success or return that counts")
+    add("--figures", metavar="DIR", help="also save each figure in this folder")
+    add("--format", choices=["png", "svg"], default="png", help="of those (default: png)")
+
+    add = command("study", commands.study, "Train and compare what a file lists.").add_argument
+    add("file", metavar="FILE.toml")
+    add("--out", metavar="DIR", help="(default: the study's name, under runs/)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+
+    command("list", commands.show_list, "Show the agents, tasks and presets.")
 
     arguments, unknown = parser.parse_known_args(words or ["--help"])
     if unknown:
@@ -131,6 +144,7 @@ def _add_pace_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--workers", type=_number, metavar="N", help="processes for each seed's environments")
     add("--checkpoint-every", type=_number, metavar="SECONDS", default=30, help="(default: 30)")
+    add("--tensorboard", action="store_true", help="also log to tensorboard/ in the run's folder")
 
 
 def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
@@ -160,100 +174,3 @@ def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
             default=argparse.SUPPRESS,
             **reader,
         )
-
-
-def _train(arguments: argparse.Namespace) -> None:
-    from tiers.agents.options import options_of
-
-    _dispatch_inline()
-    kind = agent_class(arguments.agent)
-    names = [item.name for item in options_of(kind) if item.name in arguments]
-    agent = kind(**{name: getattr(arguments, name) for name in names})
-    out = Path(arguments.out) if arguments.out else _fresh_folder(arguments.agent, arguments.env)
-    names = ["steps", "seeds", "seed", "backend", "env_kwargs", "reuse", "reuse_levels"]
-    settings = {name: getattr(arguments, name) for name in names}
-    _show_training(partial(tiers.train, agent, arguments.env, out=out, **settings), out, arguments)
-
-
-def _resume(arguments: argparse.Namespace) -> None:
-    _dispatch_inline()
-    resume = partial(tiers.resume, arguments.folder, steps=arguments.steps, env=arguments.env)
-    _show_training(resume, Path(arguments.folder), arguments)
-
-
-def _show_training(train: Callable[..., Any], out: Path, arguments: argparse.Namespace) -> None:
-    named = ["--env", arguments.env] if ":" in (arguments.env or "") else []
-    pace = {"workers": arguments.workers, "checkpoint_every": arguments.checkpoint_every}
-    try:
-        with tiers.ProgressBar() as bar:
-            run = train(callback=bar, **pace)
-    except BaseException as error:
-        refused = isinstance(error, TiersError) and not isinstance(error, tiers.TrainingError)
-        if not refused and (out / "run.json").exists():
-            again = shlex.join(["tiers", "resume", str(out), *named])
-            print(f"Saved {out} as far as it got\nCarry on with: {again}")
-        raise
-    for index, seed in enumerate(run.seeds):
-        if found := run.experience(index).get("discovered"):
-            print(f"Seed {seed} discovered", ", ".join(map(str, found)))
-    _show_diagnosis(run)
-    print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
-
-
-def _show_diagnosis(run: Any) -> None:
-    failing = {seed: said for i, seed in enumerate(run.seeds) if (said := run.diagnose(i))}
-    for seed in list(failing)[:_SEEDS_DIAGNOSED]:
-        print(f"Seed {seed} is not succeeding yet:", *failing[seed], sep="\n  ")
-    if more := list(failing)[_SEEDS_DIAGNOSED:]:
-        print("Nor are seeds", ", ".join(map(str, more)))
-
-
-def _dispatch_inline() -> None:
-    """We wait for every call at once, so handing it to another thread only adds time."""
-    import jax
-
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-
-
-def _fresh_folder(agent: str, env: str) -> Path:
-    # The random ending keeps apart commands that start in the same second.
-    words = [agent, *re.findall(r"\w+", env), time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(2)]
-    return Path("runs", "-".join(words))
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    _dispatch_inline()
-    run = tiers.load(arguments.folder)
-    result = run.evaluate(arguments.episodes, arguments.seed, arguments.env)
-    if arguments.json:
-        print(json.dumps(result))
-        return
-    print(f"{result['agent']} on {result['env']}, means of {result['episodes']} episodes")
-    line = "{:>6} {:>10} {:>10} {:>8} {:>8}".format
-    more = list(result["seeds"][0])[5:]
-    print(line("seed", "steps", "return", "success", "length"), *(f"{name:>12}" for name in more))
-    for row in result["seeds"]:
-        success = "none" if row["success"] is None else f"{row['success']:.0%}"
-        figures = f"{row['steps']:,}", f"{row['return']:.1f}", success, f"{row['length']:.1f}"
-        print(line(row["seed"], *figures), *(f"{row[name]:12.2f}" for name in more))
-    # A policy is scored whatever has become of metrics.csv.
-    with suppress(tiers.RunError):
-        if any(row["success"] is not None and row["success"] < 0.5 for row in result["seeds"]):
-            _show_diagnosis(run)
-
-
-def _list(arguments: argparse.Namespace) -> None:
-    print("Agents")
-    for name, (_, about) in AGENTS.items():
-        print(f"  {name:5} {about}")
-    print("\nCompiled tasks (any other Gymnasium id is stepped as it is)")
-    for name in [*TWINS, *TASKS]:
-        print(f"  {name}")
-    print("\nMuJoCo tasks (extra `mujoco`)", *ROBOTS, sep="\n  ")
-    print("\nPresets")
-    for preset in all_presets():
-        when = "".join(f", {name} {value}" for name, value in preset.when.items())
-        print(f"  {preset.agent} on {preset.env}{when}")
-        for name, value in ({"steps": preset.steps} | preset.options).items():
-            if value is not None:
-                print(f"      {name} = {json.dumps(value)}")

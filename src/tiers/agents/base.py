@@ -154,6 +154,18 @@ class Agent(Configured, ABC):
         """What each level is pursuing, lowest first, in the environment's units."""
         return ()
 
+    def imagined(self, level: int, pursuit: Any, observation: np.ndarray) -> Any:
+        """The flat observation as it would be at one of `pursuits`; or the pursuit's name."""
+        if isinstance(pursuit, str):
+            return pursuit
+        imagined = observation.copy()
+        imagined[self.steered(level, pursuit)] = pursuit
+        return imagined
+
+    def steered(self, level: int, pursuit: Any) -> Any:
+        """Where the entries of a pursuit lie in the flat observation."""
+        raise NotImplementedError
+
     def episode_figures(self, carry: Any) -> dict[str, float]:
         """What evaluation reports of a policy's episode, beside return, success and length."""
         return {}

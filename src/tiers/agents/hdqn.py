@@ -24,7 +24,7 @@ from tiers.agents.subgoal_book import Evidence, Standing
 from tiers.agents.tables import check_table
 from tiers.envs.protocol import Step
 from tiers.envs.states import States
-from tiers.envs.subgoal_fitting import fit_subgoals
+from tiers.envs.subgoal_fitting import boxes, fit_subgoals
 from tiers.envs.subgoals import MOST_SUBGOALS, Subgoals
 from tiers.envs.task import Task
 from tiers.learners.dqn import Transitions
@@ -377,6 +377,9 @@ class HDQN(Reusable, DeepQ):
 
     def pursuits(self, carry: Carry) -> tuple[Any, ...]:
         return (self._labels[int(carry.subgoal)],)
+
+    def steered(self, level: int, pursuit: Any) -> np.ndarray:
+        return boxes((self.subgoals or ())[self._labels.index(pursuit)], self.layout)[0]
 
     def counts(self, learners: Learners, memory: Memory) -> dict[str, Any]:
         picked, reached, _ = learners.standing

@@ -36,6 +36,7 @@ class Learners(NamedTuple):
     upper: tuple[SubgoalTable, ...]
     epsilon: Array
     visits: dict[str, Array]
+    pursued: Array  # steps spent on each subgoal, by the level that pursued it
 
 
 class Acting(NamedTuple):
@@ -58,6 +59,7 @@ class Record(NamedTuple):
     action: Array
     next_observation: Array
     dead_end: Array
+    goals: Array
 
 
 class Records(NamedTuple):
@@ -119,8 +121,8 @@ class HierQ(Reusable, Discrete):
 
     @cached_property
     def memory(self) -> Replay[Record]:
-        trail, action, *_ = self.start()
-        example = trail, action, np.zeros(self.layout.size, np.float32), np.False_
+        trail, action, goals, *_ = self.start()
+        example = trail, action, np.zeros(self.layout.size, np.float32), np.False_, goals
         return Replay(Record._make(example), 1, self.envs, self.rollout)
 
     @property
@@ -144,7 +146,8 @@ class HierQ(Reusable, Discrete):
 
         shortfall = np.zeros((states, self.spec.actions.size, goals), np.float32)
         tables = shortfall, tuple(upper() for _ in range(1, self.levels))
-        arrays = *tables, np.ones((), np.float32), self.no_visits()
+        pursued = np.zeros((self.levels - 1, goals), np.int32)
+        arrays = *tables, np.ones((), np.float32), self.no_visits(), pursued
         return Learners._make(arrays), self.memory.init()
 
     def acting(self, learners: Learners, *, training: bool) -> Acting:
@@ -184,7 +187,7 @@ class HierQ(Reusable, Discrete):
         _, closes, finished, tries = sweep_up(reached, interrupted, carry.tries, self.horizon)
         # Where the goal moves between episodes, others go on from the state that ended this one.
         dead_end = step.terminated & ~(reached[-1] & (self.target is None))
-        row = Record(carry.trail, carry.action, step.observation, dead_end)
+        row = Record(carry.trail, carry.action, step.observation, dead_end, carry.goals)
         records = Records(row, reached, closes, carry.held)
         return carry._replace(tries=tries, deciding=finished), records
 
@@ -222,7 +225,10 @@ class HierQ(Reusable, Discrete):
         (shortfall, upper), loss = in_turn(update, (learners.shortfall, learners.upper), rows)
         visits = self.visited(learners.visits, rows.next_observation)
         means = Means(loss, jnp.full(1, len(rows.action), jnp.float32))
-        return Learners(shortfall, upper, self.epsilon_at(steps), visits), means
+        pursued = learners.pursued
+        if self.levels > 1:
+            pursued = pursued.at[np.arange(self.levels - 1)[None], rows.goals[:, :-1]].add(1)
+        return Learners(shortfall, upper, self.epsilon_at(steps), visits, pursued), means
 
     def _reach(self, level: int) -> int:
         """The most steps that one action of a level can take."""
@@ -246,6 +252,16 @@ class HierQ(Reusable, Discrete):
 
     def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
         return tuple(self.goals.values(np.array(carry.goals)))
+
+    def steered(self, level: int, pursuit: Any) -> np.ndarray:
+        return self.goals.columns
+
+    def counts(self, learners: Learners, memory: Rings) -> dict[str, Any]:
+        return super().counts(learners, memory) | {"pursued": learners.pursued}
+
+    def experience(self, counts: dict[str, Any]) -> dict[str, Any]:
+        pursued = counts["pursued"].reshape(self.levels - 1, *self.goals.shape)
+        return super().experience(counts) | {"pursued": pursued}
 
 
 def _states_and_goals(layout: Observations) -> tuple[States, States]:

@@ -228,6 +228,9 @@ class Needs(Agent):
     def pursuits(self, carry: Carry) -> tuple[Any, ...]:
         return self.actor.pursuits(carry.agents.acting)
 
+    def steered(self, level: int, pursuit: Any) -> Any:
+        return self.actor.steered(level, pursuit)
+
     def episode_figures(self, carry: Carry) -> dict[str, float]:
         return self.actor.episode_figures(carry.agents.acting)
 

@@ -70,6 +70,14 @@ def as_data(value: Any) -> Any:
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
 
+def is_grid(item: Field[Any], value: Any) -> bool:
+    """Whether a study's list is several values of the option, and not one."""
+    if not isinstance(value, list) or (kind := kind_of(item)) == Subgoals:
+        return False
+    takes_list = get_origin(kind) is tuple
+    return not takes_list or (bool(value) and all(isinstance(one, list | tuple) for one in value))
+
+
 def holds_agent(item: Field[Any]) -> bool:
     return isinstance(kind := kind_of(item), type) and issubclass(kind, Configured)
 

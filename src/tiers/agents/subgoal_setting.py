@@ -18,9 +18,6 @@ from tiers.envs.goals import Goal
 from tiers.learners.normaliser import Normaliser
 from tiers.memory.ring import Rings
 
-# Of each level's latest subgoals, so many are saved beside the policy.
-_SUBGOALS_KEPT = 200
-
 
 @dataclass(frozen=True, kw_only=True)
 class SubgoalSetting(Reusable, ActorCritic):
@@ -78,9 +75,12 @@ class SubgoalSetting(Reusable, ActorCritic):
         stack = jax.tree.map(stacked, learners.levels, saved.levels.as_kept())
         return learners._replace(levels=stack, normaliser=saved.normaliser)
 
+    def steered(self, level: int, pursuit: Any) -> np.ndarray:
+        return self.geometry.spaces.positions[level, : len(pursuit)]
+
     def counts(self, learners: Learners, memory: Rings) -> dict[str, Any]:
         levels, size = range(self.depth - 1), self.geometry.sizes[0]
-        goals = [self.memory.recent(memory, level, _SUBGOALS_KEPT).goal for level in levels]
+        goals = [self.memory.recent(memory, level).goal for level in levels]
         return {"subgoals": np.stack(goals)[..., :size]} if goals else {}
 
 

@@ -216,6 +216,10 @@ class TLA(ActorCritic):
         totals, counts = [decisions, repeats, handed_over], [records.ended, steps, records.closes]
         return Means(*(jnp.stack(x, dtype=jnp.float32).sum(1) for x in (totals, counts)))
 
+    def counts(self, learners: Any, memory: Rings) -> dict[str, Any]:
+        rows = self.memory.recent(memory, SLOW)
+        return {"periods": rows.observation, "handed_over": rows.handed_over}
+
     def episode_figures(self, carry: Carry) -> dict[str, float]:
         decisions, repeats, steps = np.asarray(carry.tallies).tolist()
         return {"decisions": decisions, "repeated": repeats / steps}

@@ -1,6 +1,7 @@
 """The compiled twin of CartPole-v1."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from jax import Array
 
 from tiers.envs.protocol import JaxEnv, Outcome
+from tiers.envs.sketching import blank, stroke
 
 GRAVITY, PUSH, TIME_STEP = 9.8, 10.0, 0.02
 POLE_MASS, TOTAL_MASS, HALF_LENGTH = 0.1, 1.1, 0.5
@@ -37,3 +39,16 @@ class CartPole(JaxEnv):
 
     def observe(self, state: Array) -> Array:
         return state
+
+    def render(self, state: Array) -> np.ndarray:
+        picture, (row, column) = blank(200, 480), self.locate(state, state)
+        tip = row - 110 * math.cos(state[2]), column + 110 * math.sin(state[2])
+        picture[int(row) + 10 :] = 215
+        stroke(picture, (row, column - 16), (row, column + 16), 10, (60, 65, 80))
+        stroke(picture, (row, column), tip, 4, (200, 150, 100))
+        return picture
+
+    def locate(self, state: Array, subgoal: Any) -> tuple[float, float]:
+        """A subgoal with only a name is marked on the cart."""
+        position = float((state if isinstance(subgoal, str) else subgoal)[0])
+        return 160, 240 + 210 * position / TRACK_END

@@ -1,6 +1,6 @@
 """The stochastic chain of Kulkarni et al. (arXiv 1604.06057)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from jax import Array
 
-from tiers.envs.grids import AGENT, disc, empty_picture, tile_at
+from tiers.envs.grids import AGENT, centre, disc, empty_picture, tile_at
 from tiers.envs.protocol import JaxEnv, Outcome
 
 EXIT, START, FAR_END = 1, 2, 6
@@ -46,3 +46,6 @@ class Chain(JaxEnv):
         tile_at(picture, 0, FAR_END - 1)[:] = (240, 200, 70) if state.been_far else 200
         tile_at(picture, 0, int(state.place) - 1)[disc(0.7)] = AGENT
         return picture.repeat(2, 0).repeat(2, 1)
+
+    def locate(self, state: State, subgoal: Any) -> tuple[float, float] | None:
+        return None if isinstance(subgoal, str) else centre(0.5, 2 * subgoal[0] - 1.5)

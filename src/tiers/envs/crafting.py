@@ -11,7 +11,7 @@ from jax import Array
 
 from tiers.checks import known_names, whole_number
 from tiers.envs import crafting_art
-from tiers.envs.grids import MOVES, different_cells
+from tiers.envs.grids import MOVES, centre, different_cells
 from tiers.envs.protocol import JaxEnv, Outcome
 from tiers.envs.subgoals import Subgoal
 from tiers.errors import OptionError
@@ -165,6 +165,16 @@ class CraftingWorld(JaxEnv):
         lying = zip(state.kinds * ~state.in_hand, state.places, strict=True)
         objects = [(KINDS[kind], place) for kind, place in lying]
         return crafting_art.draw(SIZE, objects, state.place, KINDS[_held(state)])
+
+    def locate(self, state: State, subgoal: Any) -> tuple[float, float] | None:
+        """The nearest thing of the kind that the subgoal names. One in hand is below the map."""
+        if not isinstance(subgoal, str) or (name := subgoal.split()[-1]) not in KINDS:
+            return None
+        state = jax.device_get(state)
+        places = np.where(state.in_hand[:, None], (SIZE, 0), state.places)
+        distance = abs(places - np.asarray(state.place)).sum(1)
+        things = np.flatnonzero(state.kinds == KINDS.index(name))
+        return centre(*places[things[distance[things].argmin()]]) if len(things) else None
 
 
 class CraftingWorldScratch(CraftingWorld):

@@ -8,7 +8,16 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 from jax import Array
 
 from tiers.checks import number, whole_number
-from tiers.envs.grids import AGENT, MOVES, WALL, different_cells, disc, empty_picture, tile_at
+from tiers.envs.grids import (
+    AGENT,
+    MOVES,
+    WALL,
+    centre,
+    different_cells,
+    disc,
+    empty_picture,
+    tile_at,
+)
 from tiers.envs.protocol import JaxEnv, Outcome
 
 
@@ -66,3 +75,6 @@ class FourRooms(JaxEnv):
         tile_at(picture, *goal)[:] = 215, 50, 50
         tile_at(picture, *place)[disc(0.7)] = AGENT
         return picture
+
+    def locate(self, state: Array, subgoal: Any) -> tuple[float, float] | None:
+        return None if isinstance(subgoal, str) else centre(*subgoal[:2])

@@ -1,5 +1,7 @@
 """What the grid tasks share: moves, random cells, and pictures made of tiles."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,3 +43,8 @@ def tile_at(picture: np.ndarray, row: int, column: int) -> np.ndarray:
 
 def disc(radius: float, down: float = 0, right: float = 0) -> np.ndarray:
     return np.hypot(DOWN - down, RIGHT - right) <= radius
+
+
+def centre(row: Any, column: Any) -> tuple[float, float]:
+    """The pixel in the middle of a tile."""
+    return (float(row) + 0.5) * TILE, (float(column) + 0.5) * TILE

@@ -1,5 +1,7 @@
 """The compiled twin of MountainCarContinuous-v0."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,9 @@ from gymnasium.spaces import Box
 from jax import Array
 
 from tiers.envs.protocol import JaxEnv, Outcome
+from tiers.envs.sketching import blank, stroke
 
+_HEIGHT, _WIDTH, _MARGIN = 240, 480, 0.08
 LEFT_WALL, RIGHT_WALL, FLAG = -1.2, 0.6, 0.45
 TOP_SPEED, ENGINE, GRAVITY = 0.07, 0.0015, 0.0025
 
@@ -36,3 +40,22 @@ class MountainCar(JaxEnv):
 
     def observe(self, state: Array) -> Array:
         return state
+
+    def render(self, state: Array) -> np.ndarray:
+        picture = blank(_HEIGHT, _WIDTH)
+        ground, _ = _pixel(np.linspace(LEFT_WALL - _MARGIN, RIGHT_WALL + _MARGIN, _WIDTH))
+        picture[np.arange(_HEIGHT)[:, None] > ground[None] + 6] = 205, 222, 195
+        row, column = _pixel(FLAG)
+        stroke(picture, (row + 6, column), (row - 30, column), 1, 40)
+        stroke(picture, (row - 26, column + 4), (row - 26, column + 14), 4, (230, 185, 30))
+        position = float(state[0])
+        stroke(picture, _pixel(position - 0.025), _pixel(position + 0.025), 6, (60, 65, 80))
+        return picture
+
+    def locate(self, state: Array, subgoal: Any) -> tuple[float, float]:
+        return _pixel(float(subgoal[0]))
+
+
+def _pixel(position: Any) -> tuple[Any, Any]:
+    share = (position - LEFT_WALL + _MARGIN) / (RIGHT_WALL - LEFT_WALL + 2 * _MARGIN)
+    return _HEIGHT * (0.55 - 0.35 * np.sin(3 * position)), _WIDTH * share

@@ -33,7 +33,7 @@ def opener_of(source: EnvLike, arguments: Mapping[str, Any] | None = None) -> Op
     if isinstance(source, JaxEnv):
         return partial(_open_face, source)
     if isinstance(source, gymnasium.Env):
-        return partial(nullcontext, source)
+        return lambda: nullcontext(source)
     if callable(source):
         return partial(_call, source)
     raise TaskError(

@@ -11,7 +11,9 @@ from jax import Array
 
 from tiers.envs.goals import Goal, wrap_angle
 from tiers.envs.protocol import JaxEnv, Outcome
+from tiers.envs.sketching import blank, stroke
 
+_SIZE = 300
 TOP_SPEED, TOP_TORQUE, TIME_STEP = 8.0, 2.0, 0.05
 ANGLE_TOLERANCE, SPEED_TOLERANCE = math.radians(9.5), 0.6
 
@@ -51,6 +53,12 @@ class Pendulum(JaxEnv):
     def observe(self, state: Array) -> Array:
         return _sense(state)
 
+    def render(self, state: Array) -> np.ndarray:
+        return _with_rod(blank(_SIZE, _SIZE), state)
+
+    def locate(self, state: Array, subgoal: Any) -> tuple[float, float]:
+        return _tip(math.atan2(subgoal[1], subgoal[0]))
+
 
 class PendulumGoal(JaxEnv):
     """Swing up from rest and come to a near stop upright. Each step short of that pays -1."""
@@ -87,13 +95,22 @@ class PendulumGoal(JaxEnv):
 
     def render(self, state: Array) -> np.ndarray:
         """The rod, over a green wedge that marks the goal's angles."""
-        angle = float(state[0])
-        up, right = np.mgrid[1.2:-1.2:256j, -1.2:1.2:256j]
-        picture = np.full((256, 256, 3), 255, np.uint8)
-        radius = np.hypot(up, right)
-        picture[(abs(np.arctan2(right, up)) <= ANGLE_TOLERANCE) & (radius <= 1.1)] = 190, 230, 190
-        tip_up, tip_right = np.cos(angle), -np.sin(angle)
-        along = np.clip(up * tip_up + right * tip_right, 0, 1)
-        picture[np.hypot(up - along * tip_up, right - along * tip_right) <= 0.06] = 50, 90, 160
-        picture[radius <= 0.03] = 20
-        return picture
+        picture = blank(_SIZE, _SIZE)
+        up, right = np.mgrid[1.2 : -1.2 : _SIZE * 1j, -1.2 : 1.2 : _SIZE * 1j]
+        wedge = (abs(np.arctan2(right, up)) <= ANGLE_TOLERANCE) & (np.hypot(up, right) <= 1.1)
+        picture[wedge] = 190, 230, 190
+        return _with_rod(picture, state)
+
+    def locate(self, state: Array, subgoal: Any) -> tuple[float, float]:
+        return _tip(subgoal[0])
+
+
+def _tip(angle: Any) -> tuple[float, float]:
+    return _SIZE / 2 * (1 - math.cos(angle) / 1.2), _SIZE / 2 * (1 - math.sin(angle) / 1.2)
+
+
+def _with_rod(picture: np.ndarray, state: Array) -> np.ndarray:
+    pivot = _SIZE / 2, _SIZE / 2
+    stroke(picture, pivot, _tip(state[0]), 6, (60, 65, 80))
+    stroke(picture, pivot, pivot, 3, 255)
+    return picture

@@ -57,6 +57,13 @@ class JaxEnv(ABC):
         """An RGB picture of the state."""
         raise NotImplementedError(f"{type(self).__name__} does not render.")
 
+    def locate(self, state: Any, subgoal: Any) -> tuple[float, float] | None:
+        """The (row, column) of that picture at which to mark a subgoal, if it has a place.
+
+        The subgoal is a name, or the flat observation as it would be there.
+        """
+        return None
+
     def compute_reward(self, achieved_goal: Any, desired_goal: Any) -> Any:
         """For goal tasks: the reward of reaching `achieved_goal`. Takes batches."""
         raise NotImplementedError(f"{type(self).__name__} is not a goal task.")

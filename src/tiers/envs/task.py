@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from tiers.envs.face import build
+from tiers.envs.face import GymnasiumFace, build
 from tiers.envs.goals import Goal
 from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of, wrappers
 from tiers.envs.protocol import JaxEnv
@@ -46,7 +46,8 @@ class Task:
             return survey(env, self.spec.observations)
 
 
-def describe(source: EnvLike, arguments: Any = None) -> Task:
+def describe(source: EnvLike, arguments: Any = None, compiled_anyway: bool = False) -> Task:
+    """An id with `arguments` has no compiled form, unless it is our own and `compiled_anyway`."""
     arguments = checked_arguments(arguments)
     opener = opener_of(source, arguments)
     with opener() as env:
@@ -57,6 +58,9 @@ def describe(source: EnvLike, arguments: Any = None) -> Task:
             registered = next((name for name in COMPILED if COMPILED[name] == home), None)
         if isinstance(source, str) and registered in COMPILED and not arguments:
             compiled = _twin(COMPILED[registered])
+        elif isinstance(source, str) and isinstance(env.unwrapped, GymnasiumFace):
+            same = time_limit_of(env) == env.unwrapped.jax_env.time_limit
+            compiled = env.unwrapped.jax_env if compiled_anyway and same else None
         check_mission(env)
         # A preset's goal names entries of the observation, so it holds only while they are intact.
         intact = isinstance(source, str) or _keeps_observations(env)

@@ -115,7 +115,7 @@ class Replay(Generic[Record]):
     def read(self, rings: Rings, place: Place) -> Record:
         return self._unpack(rings.rows[place.level, place.env, place.row % self._capacity], jnp)
 
-    def recent(self, rings: Rings, level: int, count: int) -> Record:
+    def recent(self, rings: Rings, level: int, count: int = 200) -> Record:
         """In NumPy, `count` rows spread over the latest tenth of the level's."""
         written = np.asarray(rings.written)[level]
         env = np.arange(count) % len(written)

@@ -30,12 +30,21 @@ def compile_for(
         return lowered.compile(_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiers"
+
+
+def own_the_process() -> None:
+    """Settings for a process that runs nothing but us."""
+    # We wait for every call at once, so handing it to another thread only adds time.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
 @contextmanager
 def _disk_cache() -> Iterator[None]:
     """Turns the cache on for our programs alone, and leaves JAX's settings as they were."""
-    ours = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiers"
     folder, threshold = (getattr(jax.config, name) for name in _CACHE_SETTINGS)
-    _configure(folder or str(ours), 0)
+    _configure(folder or str(cache_folder()), 0)
     try:
         yield
     finally:

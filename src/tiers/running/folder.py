@@ -53,7 +53,7 @@ class RunFolder:
         self._appending, self._encoding = Lock(), Lock()
 
     def check_unused(self) -> None:
-        with _blame("write", self.path):
+        with blame("write", self.path):
             if self.path.exists() and (
                 not self.path.is_dir() or set(self.path.iterdir()) - {self._lock}
             ):
@@ -66,7 +66,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Makes the folder if need be. The system frees the lock when its process dies."""
         lock = FileLock(self._lock, timeout=0)
-        with _blame("write", self.path):
+        with blame("write", self.path):
             made = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -100,12 +100,17 @@ class RunFolder:
 
     def discard(self) -> None:
         """Undoes `create`, so that a run which never began does not block its next try."""
-        for path in [self._record, self._metrics, *self.path.glob("*.safetensors")]:
+        for path in [
+            self._record,
+            self._metrics,
+            *self.path.glob("*.safetensors"),
+            *self.path.glob("*.partial"),
+        ]:
             with suppress(OSError):
                 path.unlink()
 
     def write_record(self, record: Row) -> None:
-        _replace(self._record, (json.dumps(record, indent=2) + "\n").encode())
+        replace_file(self._record, (json.dumps(record, indent=2) + "\n").encode())
 
     @contextmanager
     def read_record(self) -> Iterator[Row]:
@@ -113,7 +118,7 @@ class RunFolder:
         if not self._record.is_file():
             raise RunError(f"{self.path} is not a run: it has no run.json.")
         damage = AttributeError, LookupError, OptionError, TypeError, ValueError
-        with _blame("read", self._record, *damage):
+        with blame("read", self._record, *damage):
             record = json.loads(text := self._record.read_bytes())
             if record["format"] != FORMAT:
                 raise RunError(
@@ -124,10 +129,10 @@ class RunFolder:
             yield record
 
     def write_metrics(self, columns: list[str], rows: list[Row]) -> None:
-        _replace(self._metrics, _as_csv([columns, *([*row.values()] for row in rows)]))
+        replace_file(self._metrics, _as_csv([columns, *([*row.values()] for row in rows)]))
 
     def append_metrics(self, row: Row) -> None:
-        with self._appending, _blame("write", self._metrics):
+        with self._appending, blame("write", self._metrics):
             size = self._metrics.stat().st_size
             try:
                 with self._metrics.open("ab") as file:
@@ -138,7 +143,7 @@ class RunFolder:
 
     def read_metrics(self, reached: dict[int, int], stride: int, total: int) -> list[Row]:
         """The rows up to the steps that each seed has `reached`. Later ones will be made again."""
-        with _blame("read", self._metrics, csv.Error, LookupError, TypeError, ValueError):
+        with blame("read", self._metrics, csv.Error, LookupError, TypeError, ValueError):
             # A last line without an ending was still being written.
             lines = self._metrics.read_text("utf-8-sig").split("\n")[:-1]
             rows = [
@@ -156,20 +161,20 @@ class RunFolder:
         return rows
 
     def save(self, trained: Trained, checkpoint: Checkpoint) -> None:
-        with _blame("write", self._metrics), self._metrics.open("ab") as file:
+        with blame("write", self._metrics), self._metrics.open("ab") as file:
             os.fsync(file.fileno())
         tree = {"state": checkpoint.state, "world": checkpoint.world}
         notes = self._notes(trained) | {"seconds": repr(checkpoint.seconds)}
         # One at a time, since each takes copies of replay.
         with self._encoding:
             data = tensor_files.encode(tree, notes, paged=True)
-            _replace(self._file("checkpoint", trained.seed), data)
+            replace_file(self._file("checkpoint", trained.seed), data)
         self.save_policy(trained)
 
     def save_policy(self, trained: Trained) -> None:
         tree = {"policy": trained.weights, "counts": trained.counts}
         data = tensor_files.encode(tree, self._notes(trained), paged=False)
-        _replace(self._file("seed", trained.seed), data)
+        replace_file(self._file("seed", trained.seed), data)
 
     def read_policy(self, seed: int, weights: Any, counts: Any) -> Trained:
         """Shaped as `weights` and `counts` are."""
@@ -183,7 +188,7 @@ class RunFolder:
 
     def _read(self, kind: str, seed: int, like: Any) -> tuple[Any, dict[str, str]]:
         path = self._file(kind, seed)
-        with _blame("read", path, ValueError):
+        with blame("read", path, ValueError):
             tree, notes = tensor_files.decode(path, like)
         if (notes["run"], notes["seed"]) != (self._seal, str(seed)):
             raise RunError(
@@ -210,9 +215,9 @@ def _as_csv(rows: list[list[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _replace(path: Path, data: bytes) -> None:
-    unfinished = path.with_suffix(".partial")
-    with _blame("write", path):
+def replace_file(path: Path, data: bytes) -> None:
+    unfinished = path.with_name(f"{path.name}.partial")
+    with blame("write", path):
         try:
             with unfinished.open("wb") as file:
                 file.write(data)
@@ -224,7 +229,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def _blame(verb: str, path: Path, *also: type[Exception]) -> Iterator[None]:
+def blame(verb: str, path: Path, *also: type[Exception]) -> Iterator[None]:
     try:
         yield
     except OSError as error:

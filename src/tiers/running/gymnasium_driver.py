@@ -6,6 +6,7 @@ and all that changes from step to step goes in as one vector and comes out as on
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import gymnasium
@@ -19,7 +20,7 @@ from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.running import loop
 from tiers.running.compiling import compile_for
-from tiers.running.lanes import SCALARS, Wiring
+from tiers.running.lanes import SCALARS, Wiring, news_width
 from tiers.running.packing import Packer
 from tiers.running.stopping import Stop
 from tiers.running.workers import open_lanes
@@ -37,18 +38,7 @@ class GymnasiumDriver:
         self._wiring = Wiring(
             task.open, agent.layout, agent.spec.actions, agent.signal_names, registered
         )
-        state = loop.initial_state(agent, np.random.default_rng(0))
-        self._news_shape = agent.envs, self._wiring.width
-        news = np.zeros(self._news_shape, np.float32)
-        self._small = Packer(_small_part(state))
-        self._records = Packer(
-            jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(agent, news)[0])[1]
-        )
-        small, acting = np.zeros(self._small.size, np.int32), loop.acting(agent, state)
-        self._tick = compile_for(self._digest_and_decide, acting, self._inbox())
-        records = np.zeros((agent.rollout, self._records.size), np.int32)
-        large = state.learners, state.memory
-        self._settle = compile_for(self._store_and_learn, large, small, records, donate=0)
+        self._programs = _Programs(agent)
 
     def world(self, generator: np.random.Generator) -> np.ndarray:
         """Each environment's seed, far above the small ones that evaluation uses."""
@@ -63,19 +53,24 @@ class GymnasiumDriver:
     @contextmanager
     def open(self, world: np.ndarray, steps: int, stop: Stop) -> Iterator[loop.Advance]:
         """Lends a function that advances one seed. Asked to stop, it drops the open rollout."""
-        agent, inbox = self._agent, self._inbox()
-        position, small, news = self._open_inbox(inbox)
-        records = np.zeros((agent.rollout, self._records.size), np.int32)
+        agent, programs = self._agent, self._programs
+        inbox = programs.inbox()
+        position, small, news = programs.open_inbox(inbox)
+        records = np.zeros((agent.rollout, programs.records.size), np.int32)
         no_choice = agent.spec.actions.no_choice()
-        outbox = np.zeros(len(small) + self._records.size + agent.envs * no_choice.size, np.int32)
-        new_small, record, choices = np.split(outbox, np.cumsum([len(small), self._records.size]))
+        outbox = np.zeros(
+            len(small) + programs.records.size + agent.envs * no_choice.size, np.int32
+        )
+        new_small, record, choices = np.split(
+            outbox, np.cumsum([len(small), programs.records.size])
+        )
         choices = choices.view(no_choice.dtype).reshape(agent.envs, *no_choice.shape)
 
         def collect(acting: Any) -> bool:
             for index in range(agent.rollout + 1):
                 position[0] = index
                 # Fetching the result waits for the call, so the inbox is then free to change.
-                outbox[:] = self._tick(acting, inbox)
+                outbox[:] = programs.tick(acting, inbox)
                 small[:] = new_small
                 records[index - 1] = record  # The first is void, and the last overwrites it.
                 if index < agent.rollout:
@@ -85,14 +80,14 @@ class GymnasiumDriver:
             return True
 
         def advance(state: loop.State, world: Any, rollouts: int) -> tuple[loop.State, Any]:
-            settled = self._small.pack(_small_part(state))
+            settled = programs.small.pack(_small_part(state))
             for _ in range(rollouts):
                 small[:] = settled
                 if not collect(loop.acting(agent, state)):
                     break
-                large, settled = self._settle((state.learners, state.memory), small, records)
+                large, settled = programs.settle((state.learners, state.memory), small, records)
                 state = state._replace(learners=large[0], memory=large[1])
-            return self._with_small_part(state.learners, state.memory, np.array(settled)), world
+            return programs.with_small_part(state.learners, state.memory, np.array(settled)), world
 
         with ExitStack() as stack:
             # A resumed run must not meet its first episodes again.
@@ -102,37 +97,55 @@ class GymnasiumDriver:
             )
             yield advance
 
-    def _inbox(self) -> np.ndarray:
-        return np.zeros(1 + self._small.size + np.prod(self._news_shape), np.int32)
 
-    def _open_inbox(self, inbox: Any) -> tuple[Any, Any, Any]:
+@lru_cache(maxsize=8)
+class _Programs:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        state = loop.initial_state(agent, np.random.default_rng(0))
+        self._news_shape = agent.envs, news_width(agent.layout, agent.signal_names)
+        news = np.zeros(self._news_shape, np.float32)
+        self.small = Packer(_small_part(state))
+        self.records = Packer(
+            jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(agent, news)[0])[1]
+        )
+        small, acting = np.zeros(self.small.size, np.int32), loop.acting(agent, state)
+        self.tick = compile_for(self._digest_and_decide, acting, self.inbox())
+        records = np.zeros((agent.rollout, self.records.size), np.int32)
+        large = state.learners, state.memory
+        self.settle = compile_for(self._store_and_learn, large, small, records, donate=0)
+
+    def inbox(self) -> np.ndarray:
+        return np.zeros(1 + self.small.size + np.prod(self._news_shape), np.int32)
+
+    def open_inbox(self, inbox: Any) -> tuple[Any, Any, Any]:
         """Views of the position in the rollout, the small part of the state, and the news."""
-        news = inbox[1 + self._small.size :].view(np.float32).reshape(self._news_shape)
-        return inbox[:1], inbox[1 : 1 + self._small.size], news
+        news = inbox[1 + self.small.size :].view(np.float32).reshape(self._news_shape)
+        return inbox[:1], inbox[1 : 1 + self.small.size], news
 
-    def _with_small_part(self, learners: Any, memory: Any, small: Any) -> loop.State:
-        return self._small.unpack(small)._replace(learners=learners, memory=memory)
+    def with_small_part(self, learners: Any, memory: Any, small: Any) -> loop.State:
+        return self.small.unpack(small)._replace(learners=learners, memory=memory)
 
     def _digest_and_decide(self, acting: Any, inbox: Array) -> Array:
         """A rollout's first call has no step to digest; its last leaves deciding to new weights."""
         agent = self._agent
-        position, small, news = self._open_inbox(inbox)
+        position, small, news = self.open_inbox(inbox)
         step, observations = _read_news(agent, news)
-        state, records = loop.digest(agent, self._small.unpack(small), step)
-        small = jnp.where(position > 0, self._small.pack(state, jnp), small)
-        state, choices = loop.decide(agent, acting, self._small.unpack(small), observations)
-        small = jnp.where(position < agent.rollout, self._small.pack(state, jnp), small)
-        packed = self._records.pack(records, jnp)
+        state, records = loop.digest(agent, self.small.unpack(small), step)
+        small = jnp.where(position > 0, self.small.pack(state, jnp), small)
+        state, choices = loop.decide(agent, acting, self.small.unpack(small), observations)
+        small = jnp.where(position < agent.rollout, self.small.pack(state, jnp), small)
+        packed = self.records.pack(records, jnp)
         return jnp.concatenate([small, packed, choices.ravel().view(np.int32)])
 
     def _store_and_learn(self, large: tuple[Any, Any], small: Array, records: Array) -> Any:
         def store(memory: Any, packed: Array) -> tuple[Any, None]:
-            return loop.store(self._agent, memory, self._records.unpack(packed)), None
+            return loop.store(self._agent, memory, self.records.unpack(packed)), None
 
         learners, memory = large
         memory, _ = jax.lax.scan(store, memory, records)
-        state = loop.learn(self._agent, self._with_small_part(learners, memory, small))
-        return (state.learners, state.memory), self._small.pack(_small_part(state), jnp)
+        state = loop.learn(self._agent, self.with_small_part(learners, memory, small))
+        return (state.learners, state.memory), self.small.pack(_small_part(state), jnp)
 
 
 def _read_news(agent: Agent, news: Any) -> tuple[Step, Any]:

@@ -30,9 +30,9 @@ class Wiring(NamedTuple):
     signal_names: tuple[str, ...]
     registered: dict[str, Any]  # the task's entry in Gymnasium's registry, which a worker may lack
 
-    @property
-    def width(self) -> int:
-        return 2 * self.layout.size + len(self.signal_names) + SCALARS
+
+def news_width(layout: Observations, signal_names: Sequence[str]) -> int:
+    return 2 * layout.size + len(signal_names) + SCALARS
 
 
 class Lanes:

@@ -15,7 +15,7 @@ from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TaskError, suggest
 from tiers.running.machine import check_memory, usable_cores
 from tiers.running.reuse import Reuse
-from tiers.running.run import LARGEST_SEED, Saved, choose_env
+from tiers.running.run import LARGEST_SEED, Saved
 
 BACKENDS = ("auto", "compiled", "gymnasium")
 
@@ -45,6 +45,7 @@ class Plan:
         return {
             "agent": options.pop("agent"),
             "env": self.task.id,
+            "env_name": self.task.name,
             "env_kwargs": self.task.arguments,
             "backend": self.backend,
             "steps": self.steps,
@@ -92,7 +93,7 @@ def make_plan(
     seeds = whole_number("seeds", seeds, 1, 10_000)
     seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
-    task = describe(env, env_kwargs)
+    task = describe(env, env_kwargs, backend == "compiled")
     given = agent.given
     agent, preset_steps = _with_presets(reuse.imposed_on(agent) if reuse else agent, task.preset_id)
 
@@ -114,8 +115,8 @@ def make_plan(
 def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan:
     agent, seeds, backend = saved.agent, saved.seeds, saved.record["backend"]
     steps = saved.steps if steps is None else whole_number("steps", steps, 1, 10**9)
-    env, arguments = choose_env(env, saved.env, saved.env_id, saved.env_kwargs)
-    task = describe(env, arguments)
+    env, arguments = saved.origin.choose_env(env, saved.origin.importable)
+    task = describe(env, arguments, backend == "compiled")
     if task.spec != agent.spec:
         raise TaskError(f"{task.name} has other spaces than the environment of this run.")
     if len(seeds) * agent.envs > 1 and task.id is None and task.has_one_instance():

@@ -23,19 +23,54 @@ from tiers.running.policy import Policy
 LARGEST_SEED = 2**32 - 1
 
 
+class Origin(NamedTuple):
+    """What run.json says of where a run came from."""
+
+    env_id: str | None
+    env_name: str
+    env_kwargs: dict[str, Any]
+    reused: Any = None
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> Self:
+        env_id = None if record["env"] is None else str(record["env"])
+        arguments = checked_arguments(record["env_kwargs"])
+        return cls(env_id, str(record["env_name"]), arguments, record["reused"])
+
+    @property
+    def importable(self) -> str | None:
+        """The id, unless Gymnasium would import a module for it."""
+        return None if ":" in (self.env_id or "") else self.env_id
+
+    def choose_env(self, asked: EnvLike | None, own: EnvLike | None) -> tuple[EnvLike, Any]:
+        """The environment to use, and its keywords: the run's, if it is the run's id."""
+        if (env := own if asked is None else asked) is None:
+            raise RunError(
+                "This run trained on a function, an instance or a module:Id, which loading does "
+                "not import. Name the environment with --env, or env= in Python."
+            )
+        ids = [name.rpartition(":")[2] for name in (env, self.env_id) if isinstance(name, str)]
+        return env, self.env_kwargs if len(ids) == 2 and ids[0] == ids[1] else {}
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """What `train`, `resume` and `load` return."""
 
     agent: Agent  # with every option resolved
     env: EnvLike | None  # None where a loaded run cannot name its environment
-    env_kwargs: dict[str, Any]
+    origin: Origin
     steps: int  # that each seed is meant to reach
     folder: Path | None
     # Read on demand, so that a policy loads whatever has become of metrics.csv.
     read_metrics: Callable[[], list[Row]] = field(repr=False)
     trained: tuple[Trained, ...] = field(repr=False)
-    env_id: str | None = None  # as it was saved, even where loading would not import it
+
+    @classmethod
+    def of_policy(cls, policy: Policy, env: str, env_kwargs: dict[str, Any]) -> Self:
+        """For scoring a policy in the middle of training."""
+        trained = Trained(0, 0, policy.weights, {})
+        return cls(policy.agent, env, Origin(env, env, env_kwargs), 0, None, list, (trained,))
 
     @cached_property
     def metrics(self) -> list[Row]:
@@ -70,7 +105,7 @@ class Run:
 
     def opener(self, env: EnvLike | None, **more: Any) -> Opener:
         """Of `env`, or else the run's own. `more` are keywords for an id."""
-        source, arguments = choose_env(env, self.env, self.env_id, self.env_kwargs)
+        source, arguments = self.origin.choose_env(env, self.env)
         return opener_of(source, arguments | more if isinstance(source, str) else None)
 
     def check_spaces(self, opened: Any) -> None:
@@ -101,29 +136,12 @@ class Run:
         return {"env": name, "agent": self.agent.name, "episodes": episodes, "seeds": scores}
 
 
-def choose_env(
-    asked: EnvLike | None, own: EnvLike | None, own_id: str | None, arguments: dict[str, Any]
-) -> tuple[EnvLike, dict[str, Any]]:
-    """The environment to use, and its keywords: the run's, if it is the run's environment."""
-    if asked is None and own is None:
-        raise RunError(
-            "This run trained on a function, an instance or a module:Id, which loading does "
-            "not import. Name the environment with --env, or env= in Python."
-        )
-    if own is not None and asked is None:
-        return own, arguments
-    assert asked is not None
-    ids = [name.rpartition(":")[2] for name in (asked, own_id or own) if isinstance(name, str)]
-    return asked, arguments if len(ids) == 2 and ids[0] == ids[1] else {}
-
-
 class Saved(NamedTuple):
     """run.json, checked."""
 
     record: dict[str, Any]
     agent: Agent
-    env_id: str | None
-    env_kwargs: dict[str, Any]
+    origin: Origin
     steps: int
     seeds: tuple[int, ...]
 
@@ -134,18 +152,12 @@ class Saved(NamedTuple):
             return cls(
                 record,
                 replace(agent, spec=Spec.from_json(record["spec"])),
-                None if record["env"] is None else str(record["env"]),
-                checked_arguments(record["env_kwargs"]),
+                Origin.of(record),
                 whole_number("steps", record["steps"], 1, 2e9),
                 tuple(
                     whole_number("A seed", seed, 0, 2 * LARGEST_SEED) for seed in record["seeds"]
                 ),
             )
-
-    @property
-    def env(self) -> str | None:
-        # Gymnasium would import the module of a module:Id.
-        return None if ":" in (self.env_id or "") else self.env_id
 
 
 def load(path: str | Path) -> Run:
@@ -157,5 +169,6 @@ def load(path: str | Path) -> Run:
     trained = tuple(folder.read_policy(seed, *like) for seed in saved.seeds)
     reached = {item.seed: item.steps for item in trained}
     read = partial(folder.read_metrics, reached, agent.stride, saved.steps)
-    env = saved.env, saved.env_kwargs
-    return Run(agent, *env, saved.steps, folder.path, read, trained, saved.env_id)
+    return Run(
+        agent, saved.origin.importable, saved.origin, saved.steps, folder.path, read, trained
+    )

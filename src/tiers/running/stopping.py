@@ -16,6 +16,9 @@ _PATIENCE_SECONDS = 2
 class Stop:
     asked: bool = False
 
+    def ask(self) -> None:
+        self.asked = True
+
 
 @contextmanager
 def stop_on_signals() -> Iterator[Stop]:
@@ -30,7 +33,7 @@ def stop_on_signals() -> Iterator[Stop]:
             signal.signal(number, handler)
 
     def catch(number: int, _: Any) -> None:
-        stop.asked = True
+        stop.ask()
         caught.append((number, time.monotonic()))
         if caught[-1][1] - caught[0][1] > _PATIENCE_SECONDS:
             restore()

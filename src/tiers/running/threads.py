@@ -1,6 +1,6 @@
 """Running seeds side by side. JAX releases the GIL while it computes, so threads are enough."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
@@ -12,10 +12,13 @@ from tiers.running.machine import usable_cores
 Item = TypeVar("Item")
 
 
-def interleave(jobs: Sequence[Generator[Item, None, None]]) -> Generator[Item, None, None]:
+def interleave(
+    jobs: Sequence[Generator[Item, None, None]], on_exit: Callable[[], object]
+) -> Generator[Item, None, None]:
     """Runs a job on each core, and yields their items on the caller's thread as they come.
 
-    An error in a job, or closing this generator, stops each job at its next item.
+    An error in a job, or closing this generator, stops each job at its next item. `on_exit` is
+    called before the wait for that, to hasten it.
     """
     workers = min(len(jobs), usable_cores())
     if workers <= 1:
@@ -44,4 +47,5 @@ def interleave(jobs: Sequence[Generator[Item, None, None]]) -> Generator[Item, N
             item.result()
     finally:
         stopping.set()
+        on_exit()
         pool.shutdown(cancel_futures=True)

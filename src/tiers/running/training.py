@@ -20,7 +20,7 @@ from tiers.running.gymnasium_driver import GymnasiumDriver
 from tiers.running.plan import Plan, make_plan, plan_to_resume
 from tiers.running.policy import Policy
 from tiers.running.reuse import Reuse
-from tiers.running.run import Run, Saved
+from tiers.running.run import Origin, Run, Saved
 from tiers.running.seeds import Driver, SeedTrainer, metrics_row, trained_from
 from tiers.running.stopping import stop_on_signals
 from tiers.running.threads import interleave
@@ -132,6 +132,11 @@ def resume(
         return _carry_out(plan, driver, folder, start, latest, metrics, pace, callback)
 
 
+def prepare(agent: Agent, env: str, *, backend: str, env_kwargs: dict[str, Any]) -> None:
+    """Compiles what `train` will need."""
+    _driver(make_plan(agent, env, None, 1, 0, backend, env_kwargs), 0)
+
+
 @dataclass(frozen=True)
 class _Pace:
     workers: int | None
@@ -189,27 +194,22 @@ def _carry_out(
                     yield from trainer.run(seed, start(seed))
             except TrainingError as error:
                 failures[seed] = error
-            except Exception:
-                stop.asked = True
-                raise
 
-        with closing(interleave([job(seed) for seed in unfinished])) as reports:
-            try:
-                for trained, row in reports:
-                    before = latest.get(trained.seed)
-                    steps_done += trained.steps - (before.steps if before else 0)
-                    latest[trained.seed] = trained
-                    metrics.append(row)
-                    if callback:
-                        done = steps_done / (plan.steps * len(plan.seeds))
-                        policy = Policy(plan.agent, trained.weights)
-                        callback(Progress(trained.seed, trained.steps, done, dict(row), policy))
-            finally:
-                stop.asked = True
+        with closing(interleave([job(seed) for seed in unfinished], stop.ask)) as reports:
+            for trained, row in reports:
+                before = latest.get(trained.seed)
+                steps_done += trained.steps - (before.steps if before else 0)
+                latest[trained.seed] = trained
+                metrics.append(row)
+                if callback:
+                    done = steps_done / (plan.steps * len(plan.seeds))
+                    policy = Policy(plan.agent, trained.weights)
+                    callback(Progress(trained.seed, trained.steps, done, dict(row), policy))
 
     sound = tuple(latest[seed] for seed in plan.seeds if seed in latest and seed not in failures)
     path = folder.path if folder else None
-    run = Run(plan.agent, plan.env, plan.task.arguments, plan.steps, path, metrics.copy, sound)
+    origin = Origin.of(plan.record())
+    run = Run(plan.agent, plan.env, origin, plan.steps, path, metrics.copy, sound)
     if failures:
         error = TrainingError(" ".join(f"Seed {s}: {failures[s]}" for s in sorted(failures)[:3]))
         error.run = run if sound else None

@@ -33,6 +33,7 @@ class Robot(gymnasium.Env, ABC):
     # The paper's subgoals, which add velocities.
     subgoal_space: Goal
     camera: dict[str, Any]
+    _state: np.ndarray
 
     def __init__(self, spec: Any, integrator: str, render_mode: str | None) -> None:
         known_names("integrator cannot be", [integrator], _INTEGRATORS)
@@ -42,8 +43,7 @@ class Robot(gymnasium.Env, ABC):
         self.data = mujoco.MjData(self.model)
         self.render_mode, self._camera = render_mode, None
         self.unstable_episodes = 0
-        # What `render` draws beside the goal: each level's subgoal, lowest first.
-        self.markers: Sequence[np.ndarray] = ()
+        self._markers: list[np.ndarray] = []
 
         goal = self.goal_space
         self._tolerance, self._has_angles = np.array(goal.tolerance), bool(goal.angles)
@@ -92,13 +92,19 @@ class Robot(gymnasium.Env, ABC):
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
         return self._arrived(np.asarray(achieved_goal), np.asarray(desired_goal)) - 1.0
 
+    def mark(self, imagined: Sequence[np.ndarray]) -> None:
+        """Has `render` draw each level's goal, lowest first, from flat observations there."""
+        # A subgoal may be in achieved_goal, or at the start of `observation`.
+        now = self._state[:3].astype(np.float32)
+        self._markers = [np.where(x[6:9] != now, x[6:9], x[:3]) for x in imagined[:-1]]
+
     def render(self) -> Any:
         if self.render_mode is None:
             return None
         from tiers.envs.robots.camera import Camera
 
         self._camera = camera = self._camera or Camera(self.model, self.camera)  # type: ignore
-        goals = [self.goal, *reversed(self.markers)]
+        goals = [self.goal, *reversed(self._markers)]
         return camera.picture(self.data, [self.points(goal) for goal in goals])
 
     def close(self) -> None:

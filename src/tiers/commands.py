@@ -1,0 +1,161 @@
+"""What each command does. What needs JAX is imported late, so that a list comes at once."""
+
+import argparse
+import json
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tiers
+from tiers.agents import AGENTS, agent_class
+from tiers.envs.registry import ROBOTS, TASKS, TWINS
+from tiers.errors import TiersError
+from tiers.presets import all_presets
+
+_SEEDS_DIAGNOSED = 3
+
+
+def _own_the_process() -> None:
+    from tiers.running.compiling import own_the_process
+
+    own_the_process()
+
+
+def train(arguments: argparse.Namespace) -> None:
+    from tiers.agents.options import options_of
+
+    _own_the_process()
+    kind = agent_class(arguments.agent)
+    names = [item.name for item in options_of(kind) if item.name in arguments]
+    agent = kind(**{name: getattr(arguments, name) for name in names})
+    out = Path(arguments.out) if arguments.out else _fresh_folder(arguments.agent, arguments.env)
+    names = ["steps", "seeds", "seed", "backend", "env_kwargs", "reuse", "reuse_levels"]
+    settings = {name: getattr(arguments, name) for name in names}
+    _show_training(partial(tiers.train, agent, arguments.env, out=out, **settings), out, arguments)
+
+
+def resume(arguments: argparse.Namespace) -> None:
+    _own_the_process()
+    carry_on = partial(tiers.resume, arguments.folder, steps=arguments.steps, env=arguments.env)
+    _show_training(carry_on, Path(arguments.folder), arguments)
+
+
+def _show_training(work: Callable[..., Any], out: Path, arguments: argparse.Namespace) -> None:
+    named = ["--env", arguments.env] if ":" in (arguments.env or "") else []
+    pace = {"workers": arguments.workers, "checkpoint_every": arguments.checkpoint_every}
+    try:
+        with ExitStack() as stack:
+            sinks: list[Any] = (
+                [tiers.TensorBoard(out / "tensorboard")] if arguments.tensorboard else []
+            )
+            sinks = [stack.enter_context(sink) for sink in [*sinks, tiers.ProgressBar()]]
+            run = work(callback=lambda progress: [sink(progress) for sink in sinks], **pace)
+    except BaseException as error:
+        refused = isinstance(error, TiersError) and not isinstance(error, tiers.TrainingError)
+        if not refused and (out / "run.json").exists():
+            again = shlex.join(["tiers", "resume", str(out), *named])
+            print(f"Saved {out} as far as it got\nCarry on with: {again}")
+        raise
+    for index, seed in enumerate(run.seeds):
+        if found := run.experience(index).get("discovered"):
+            print(f"Seed {seed} discovered", ", ".join(map(str, found)))
+    _show_diagnosis(run)
+    print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
+
+
+def _show_diagnosis(run: Any) -> None:
+    failing = {seed: said for i, seed in enumerate(run.seeds) if (said := run.diagnose(i))}
+    for seed in list(failing)[:_SEEDS_DIAGNOSED]:
+        print(f"Seed {seed} is not succeeding yet:", *failing[seed], sep="\n  ")
+    if more := list(failing)[_SEEDS_DIAGNOSED:]:
+        print("Nor are seeds", ", ".join(map(str, more)))
+
+
+def _fresh_folder(agent: str, env: str) -> Path:
+    # The random ending keeps apart commands that start in the same second.
+    words = [agent, *re.findall(r"\w+", env), time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(2)]
+    return Path("runs", "-".join(words))
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    _own_the_process()
+    run = tiers.load(arguments.folder)
+    result = run.evaluate(arguments.episodes, arguments.seed, arguments.env)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    print(f"{result['agent']} on {result['env']}, means of {result['episodes']} episodes")
+    line = "{:>6} {:>10} {:>10} {:>8} {:>8}".format
+    more = list(result["seeds"][0])[5:]
+    print(line("seed", "steps", "return", "success", "length"), *(f"{name:>12}" for name in more))
+    for row in result["seeds"]:
+        success = "none" if row["success"] is None else f"{row['success']:.0%}"
+        figures = f"{row['steps']:,}", f"{row['return']:.1f}", success, f"{row['length']:.1f}"
+        print(line(row["seed"], *figures), *(f"{row[name]:12.2f}" for name in more))
+    # A policy is scored whatever has become of metrics.csv.
+    with suppress(tiers.RunError):
+        if any(row["success"] is not None and row["success"] < 0.5 for row in result["seeds"]):
+            _show_diagnosis(run)
+
+
+def show_list(arguments: argparse.Namespace) -> None:
+    print("Agents")
+    for name, (_, about) in AGENTS.items():
+        print(f"  {name:5} {about}")
+    print("\nCompiled tasks (any other Gymnasium id is stepped as it is)")
+    for name in [*TWINS, *TASKS]:
+        print(f"  {name}")
+    print("\nMuJoCo tasks (extra `mujoco`)", *ROBOTS, sep="\n  ")
+    print("\nPresets")
+    for preset in all_presets():
+        when = "".join(f", {name} {value}" for name, value in preset.when.items())
+        print(f"  {preset.agent} on {preset.env}{when}")
+        for name, value in ({"steps": preset.steps} | preset.options).items():
+            if value is not None:
+                print(f"      {name} = {json.dumps(value)}")
+
+
+def watch(arguments: argparse.Namespace) -> None:
+    _own_the_process()
+    settings = {name: getattr(arguments, name) for name in ("env", "episodes", "seed", "index")}
+    print("Saved", tiers.watch(arguments.folder, arguments.out, **settings))
+
+
+def report(arguments: argparse.Namespace) -> None:
+    first, *more = arguments.folders
+    out = Path(arguments.out or Path("." if more else first, "report.html"))
+    made = tiers.report(*arguments.folders, out=out, threshold=arguments.threshold)
+    if arguments.figures:
+        made.save_figures(arguments.figures, arguments.format)
+    _show_summary(made)
+    print("Saved", out, *["and figures in", arguments.figures] * bool(arguments.figures))
+
+
+def study(arguments: argparse.Namespace) -> None:
+    made = tiers.study(arguments.file, arguments.out, arguments.ray)
+    _show_summary(made)
+    folder = Path(made.folder or "")
+    print("Saved", folder / "report.html", "and", folder / "results.csv")
+    if failed := sum(row["status"] != "done" for row in made.results):
+        raise tiers.TrainingError(
+            f"{failed} of {len(made.results)} runs failed, and the report says why. Run the study "
+            "again to retry them."
+        )
+
+
+def _show_summary(made: Any) -> None:
+    """As Markdown, which reads well enough on a terminal."""
+    for env, rows in made.summary.items():
+        lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=False)]
+        lines.insert(1, ["-" * width for width in widths])
+        print(env)
+        for line in lines:
+            print("|", " | ".join(map(str.ljust, line, widths)), "|")
+        print()

@@ -1,0 +1,1 @@
+"""Studies: many runs from one file, on all cores or on a Ray cluster."""

@@ -1,0 +1,203 @@
+"""A study file, checked whole and spread into its settings."""
+
+import hashlib
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+from tiers.agents import agent_class
+from tiers.agents.base import Agent
+from tiers.agents.options import as_data, is_grid, options_of
+from tiers.checks import known_names, number, whole_number
+from tiers.errors import OptionError, TiersError
+from tiers.running.machine import check_memory
+from tiers.running.plan import make_plan
+from tiers.running.run import LARGEST_SEED
+
+MOST_RUNS = 100_000
+
+# Each may be set for the study, for an environment or for an agent. The last of those wins.
+_SHARED: dict[str, Any] = {
+    "steps": None,
+    "seeds": 5,
+    "seed": 0,
+    "backend": "auto",
+    "episodes": 100,
+    "eval_seed": 0,
+    "check_every": None,
+    "check_episodes": 20,
+    "threshold": None,
+}
+_WHOLE = {"episodes": (1, 10**6), "check_episodes": (1, 10**6), "eval_seed": (0, LARGEST_SEED)}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One agent with its options on one environment."""
+
+    label: str
+    env_name: str
+    agent: Agent
+    env: str
+    env_kwargs: dict[str, Any]
+    steps: int
+    seeds: range
+    backend: str
+    episodes: int
+    eval_seed: int
+    check_every: int | None
+    check_episodes: int
+    threshold: float | None
+
+    @property
+    def key(self) -> str:
+        """Its folder's name. It changes with what is trained, and no user's name is in it."""
+        what = [self.env, self.env_kwargs, self.backend, self.agent.name, _given(self.agent)]
+        digest = hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()
+        return f"{self.agent.name}-{slug(self.env)}-{digest[:10]}"
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    settings: tuple[Setting, ...]
+
+    @classmethod
+    def read(cls, source: str | Path | Mapping[str, Any]) -> Self:
+        """From a TOML file, or from the same as a dictionary."""
+        table = dict(source) if isinstance(source, Mapping) else _read(Path(source).expanduser())
+        known_names("A study has no key", table, ["name", "envs", "agents", *_SHARED])
+        name = _text("name", table.get("name", "study"))
+        envs = [_env(item) for item in _listed("envs", table.get("envs"))]
+        shared = _SHARED | {key: table[key] for key in table.keys() & _SHARED}
+        settings: list[Setting] = []
+        for index, entry in enumerate(_listed("[[agents]]", table.get("agents")), 1):
+            with _blame(f"Agent {index}"):
+                settings += _settings(entry, envs, shared)
+            if sum(len(setting.seeds) for setting in settings) > MOST_RUNS:
+                raise OptionError(f"A study may have {MOST_RUNS:,} runs. Split it.")
+        for same in (lambda s: s.key, lambda s: (s.env_name, s.label)):
+            seen: dict[Any, Setting] = {}
+            for setting in settings:
+                if seen.setdefault(same(setting), setting) is not setting:
+                    raise OptionError(
+                        f"{setting.label} on {setting.env_name} is in the study twice. Remove "
+                        "one, or give it other options and another name."
+                    )
+        return cls(name, tuple(settings))
+
+
+def slug(name: str) -> str:
+    """Safe as one part of a path."""
+    return "-".join(re.findall(r"\w+", name))[:60] or "study"
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise OptionError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise OptionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise OptionError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _env(item: Any) -> dict[str, Any]:
+    env = dict(item) if isinstance(item, Mapping) else {"id": item}
+    known_names("An environment has no key", env, ["id", "name", "kwargs", *_SHARED])
+    env_id, arguments = _text("An environment's id", env.get("id")), env.get("kwargs", {})
+    if not isinstance(arguments, Mapping):
+        raise OptionError(f"An environment's kwargs must be a table, not {arguments!r}.")
+    name = _text("An environment's name", env.get("name", labelled(env_id, arguments)))
+    return env | {"name": name, "kwargs": arguments}
+
+
+def _settings(entry: Any, envs: list[dict[str, Any]], shared: dict[str, Any]) -> Iterator[Setting]:
+    if not isinstance(entry, Mapping) or "agent" not in entry:
+        known_names("it has no key", entry if isinstance(entry, Mapping) else (), ["agent"])
+        raise OptionError('it must be a table that names its agent, as in agent = "hac".')
+    kind = agent_class(_text("agent", entry["agent"]))
+    fields = {item.name: item for item in options_of(kind)}
+    known_names(f"{kind.name} has no option", entry, [*fields, "agent", "name", "only", *_SHARED])
+    options = {name: value for name, value in entry.items() if name in fields}
+    grids = {name: value for name, value in options.items() if is_grid(fields[name], value)}
+    if not 1 <= math.prod(map(len, grids.values())) <= MOST_RUNS:
+        raise OptionError(f"its lists must make 1 to {MOST_RUNS:,} settings.")
+    only = _listed("only", entry.get("only", [env["name"] for env in envs]))
+    known_names("there is no environment", only, [env["name"] for env in envs])
+
+    for env, values in product((e for e in envs if e["name"] in only), product(*grids.values())):
+        varied = dict(zip(grids, values, strict=True))
+        own = shared | {k: table[k] for table in (env, entry) for k in table.keys() & _SHARED}
+        if "name" in entry:
+            label = labelled(_text("name", entry["name"]), varied)
+        else:
+            label = labelled(kind.name, options | varied)
+        with _blame(f"{label} on {env['name']}"):
+            yield _setting(label, env, kind(**options | varied), own)
+
+
+def _setting(label: str, env: dict[str, Any], agent: Agent, own: dict[str, Any]) -> Setting:
+    run = own["steps"], own["seeds"], own["seed"], own["backend"]
+    plan = make_plan(agent, env["id"], *run, env["kwargs"])
+    check_memory(plan.agent, MOST_RUNS)
+    numbers = {name: whole_number(name, own[name], *limits) for name, limits in _WHOLE.items()}
+    every, threshold = own["check_every"], own["threshold"]
+    return Setting(
+        label,
+        env["name"],
+        agent,
+        env["id"],
+        plan.task.arguments,
+        plan.steps,
+        range(plan.seeds[0], plan.seeds[-1] + 1),
+        plan.backend,
+        check_every=None if every is None else whole_number("check_every", every, 1, 10**9),
+        threshold=None if threshold is None else number("threshold", threshold, -1e30, 1e30),
+        **numbers,
+    )
+
+
+def labelled(name: str, options: Mapping[str, Any]) -> str:
+    shown = [
+        f"{key}={value if isinstance(value, str) else json.dumps(as_data(value), default=str)}"
+        for key, value in options.items()
+    ]
+    return " ".join([name, *shown])
+
+
+def _given(agent: Agent) -> dict[str, Any]:
+    return {
+        name: [value.name, _given(value)] if isinstance(value, Agent) else as_data(value)
+        for name, value in agent.given.items()
+    }
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise OptionError(f"{name} must be text, not {value!r}.")
+    return value
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str | Mapping):
+        return [value]
+    if not isinstance(value, list | tuple) or not value:
+        raise OptionError(f"{name} must list at least one entry.")
+    return list(value)
+
+
+@contextmanager
+def _blame(where: str) -> Iterator[None]:
+    try:
+        yield
+    except TiersError as error:
+        raise type(error)(f"{where}: {error}") from None

@@ -1,0 +1,67 @@
+"""Carrying out jobs in one process for each core, so that a crash takes only its own run."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tiers.running.processes import Child, Died
+
+
+def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
+    """Yields each job as it ends. Closing this has the running ones save and stop."""
+    # Imported here, since a child must be held to its cores before JAX counts them.
+    from tiers.running.machine import usable_cores
+    from tiers.running.threads import interleave
+
+    waiting, children = deque(jobs), list[Child]()
+    count = min(len(jobs), usable_cores())
+
+    def work(index: int) -> Generator[Any, None, None]:
+        while waiting:
+            with closing(Child(partial(_prepare, out, index, count))) as child:
+                children.append(child)
+                for job in iter(partial(_next, waiting), None):
+                    child.send(job)
+                    try:
+                        child.receive()
+                    except Died as error:
+                        job.fail(out, f"Its {error}.")
+                        yield job
+                        break
+                    except KeyboardInterrupt:
+                        stop()
+                        raise
+                    yield job
+
+    def stop() -> None:
+        waiting.clear()
+        for child in children:
+            child.process.terminate()
+
+    yield from interleave([work(index) for index in range(count)], on_exit=stop)
+
+
+def _next(waiting: deque[Any]) -> Any:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def _prepare(out: Path, index: int, count: int, stack: ExitStack) -> Callable[[Any], None]:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[index::count])
+    from tiers.running.compiling import own_the_process
+
+    own_the_process()
+    parent = os.getppid()
+
+    def stop_if_orphaned() -> None:
+        if os.getppid() != parent:
+            raise KeyboardInterrupt
+
+    return lambda job: job.carry_out(out, stop_if_orphaned)

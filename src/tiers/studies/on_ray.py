@@ -1,0 +1,81 @@
+"""Carrying out jobs on a Ray cluster. Files travel with each task, so no disk need be shared."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tiers.errors import OptionError
+from tiers.running.folder import replace_file
+from tiers.studies.jobs import Job
+
+try:
+    import ray
+except ImportError as error:
+    raise OptionError(
+        """--ray needs Ray. In tiers' folder, run: pip install ".[ray]\""""
+    ) from error
+
+Files = dict[str, bytes]
+# Unfinished runs go out with their checkpoints, so not all may wait in Ray's memory at once.
+_MOST_WAITING = 1024
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """A connection that the user's program has made is used, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        ray.init(address)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise OptionError(f"Cannot reach Ray at {address!r}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def on_ray(jobs: list[Job], out: Path) -> Generator[Job, None, None]:
+    """Yields each job as it ends. Ray starts one again if its worker dies, up to three times."""
+    remote, waiting = ray.remote(num_cpus=1, max_retries=3)(_carry_out), iter(jobs)
+    running: dict[ray.ObjectRef, Job] = {}
+    try:
+        while True:
+            for job in islice(waiting, _MOST_WAITING - len(running)):
+                running[remote.remote(job, _pack(job, out))] = job
+            if not running:
+                return
+            [task], _ = ray.wait(list(running))
+            job = running.pop(task)
+            try:
+                _unpack(ray.get(task), out)
+            except ray.exceptions.RayError as error:
+                job.fail(out, str(error).strip().splitlines()[-1])
+            yield job
+    finally:
+        for task in running:
+            ray.cancel(task, force=True)
+
+
+def _carry_out(job: Job, files: Files) -> Files:
+    with TemporaryDirectory() as scratch:
+        _unpack(files, Path(scratch))
+        job.carry_out(Path(scratch))
+        return _pack(job, Path(scratch))
+
+
+def _pack(job: Job, out: Path) -> Files:
+    """In the order in which a run writes them, with the result last."""
+    patterns = "metrics.csv", "checkpoint-*.safetensors", "seed-*.safetensors", "run.json"
+    paths = [path for pattern in patterns for path in (out / job.place).glob(pattern)]
+    paths += out.glob(f"{job.place}.json")
+    return {path.relative_to(out).as_posix(): path.read_bytes() for path in paths}
+
+
+def _unpack(files: Files, out: Path) -> None:
+    for name, data in files.items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(out / name, data)

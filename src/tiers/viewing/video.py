@@ -1,0 +1,154 @@
+"""`tiers.watch`: a GIF of a trained policy, with what each level is pursuing."""
+
+import io
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tiers.checks import whole_number
+from tiers.envs.face import GymnasiumFace, build
+from tiers.envs.opening import EnvLike, time_limit_of
+from tiers.envs.palette import GOAL_COLOURS
+from tiers.envs.registry import TWINS
+from tiers.errors import OptionError, TaskError
+from tiers.running.evaluation import FALLBACK_TIME_LIMIT
+from tiers.running.folder import blame, replace_file
+from tiers.running.policy import Policy
+from tiers.running.run import LARGEST_SEED, Run, load
+
+_MOST_FRAMES, _NARROWEST, _WIDEST, _LINE = 240, 360, 520, 19
+
+# From what each level is pursuing, as a name or as an imagined observation, to a picture.
+Painter = Callable[[list[Any]], Image.Image]
+
+
+def watch(
+    run: Run | str | Path,
+    out: str | Path | None = None,
+    *,
+    env: EnvLike | None = None,
+    episodes: int = 3,
+    seed: int = 0,
+    index: int = 0,
+) -> Path:
+    """Films `run.policy(index)` for some episodes, from `reset(seed=seed)`, and returns the file.
+
+    `out` is by default watch.gif in the run's folder.
+    """
+    run = run if isinstance(run, Run) else load(run)
+    episodes = whole_number("episodes", episodes, 1, 20)
+    seed = whole_number("seed", seed, 0, LARGEST_SEED)
+    path = (run.folder or Path()) / "watch.gif" if out is None else Path(out).expanduser()
+    if path.suffix.lower() != ".gif":
+        raise OptionError(f"The film is a GIF, so its name must end in .gif, not {path.name!r}.")
+    with run.opener(env)() as opened:
+        run.check_spaces(opened)
+        name = type(opened.unwrapped).__name__
+        own_frames = "rgb_array" in opened.metadata.get("render_modes", ()) and not _twin(opened)
+    with run.opener(env, **{"render_mode": "rgb_array"} if own_frames else {})() as opened:
+        paint, frames, durations = _painter(opened), [], []
+        try:
+            for episode in range(episodes):
+                film = _film(
+                    run.policy(index), opened, seed + episode, paint, _MOST_FRAMES // episodes
+                )
+                frames += film
+                durations += [int(np.clip(4000 / len(film), 40, 300))] * (len(film) - 1) + [900]
+        except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
+            raise TaskError(
+                f"{name} cannot draw: {error} Gymnasium's own tasks need tiers' extra `render`; "
+                'others need render_mode="rgb_array".'
+            ) from None
+    frames[0].save(
+        gif := io.BytesIO(),
+        "GIF",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        loop=0,
+    )
+    with blame("write", path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, gif.getvalue())
+    return path
+
+
+def _film(
+    policy: Policy, env: gymnasium.Env, seed: int, paint: Painter, most: int
+) -> list[Image.Image]:
+    """A long episode keeps every second frame, then every fourth, and so on."""
+    limit, agent = time_limit_of(env) or FALLBACK_TIME_LIMIT, policy.agent
+    observation, _ = env.reset(seed=seed)
+    frames, stride, total, ended = list[Image.Image](), 1, 0.0, False
+    for step in count():
+        if not ended:
+            action = policy(observation)
+        if ended or step % stride == 0:
+            pursuits, now = policy.subgoals, agent.layout.flatten(observation)
+            imagined = [agent.imagined(level, goal, now) for level, goal in enumerate(pursuits)]
+            frames.append(_captioned(paint(imagined), policy, f"step {step}   return {total:.4g}"))
+        if ended:
+            break
+        if len(frames) > most and len(frames) % 2:
+            frames, stride = frames[::2], 2 * stride
+        observation, reward, terminated, truncated, _ = env.step(action)
+        total, ended = (
+            total + np.asarray(reward).item(),
+            terminated or truncated or step + 1 == limit,
+        )
+    return frames
+
+
+def _twin(env: gymnasium.Env) -> str | None:
+    return TWINS.get(env.unwrapped.spec.id) if env.unwrapped.spec else None
+
+
+def _painter(env: gymnasium.Env) -> Painter:
+    bare: Any = env.unwrapped
+    # A twin draws Gymnasium's own state, so that no pygame is needed.
+    artist = bare.jax_env if isinstance(bare, GymnasiumFace) else (t := _twin(env)) and build(t)
+
+    def with_rings(imagined: list[Any]) -> Image.Image:
+        assert artist
+        picture = Image.fromarray(artist.render(bare.state))
+        for level, goal in reversed(list(enumerate(imagined))):
+            if (place := artist.locate(bare.state, goal)) is not None:
+                ring = place[::-1], 8 + 4 * level
+                ImageDraw.Draw(picture).circle(
+                    *ring, outline=_colour(level, len(imagined)), width=3
+                )
+        return picture
+
+    def own(imagined: list[Any]) -> Image.Image:
+        if hasattr(bare, "mark"):
+            bare.mark(imagined)
+        if not isinstance(frame := env.render(), np.ndarray):
+            raise NotImplementedError("it returns no picture.")
+        return Image.fromarray(frame).convert("RGB")
+
+    return with_rings if artist else own
+
+
+def _colour(level: int, levels: int) -> tuple[int, int, int]:
+    return GOAL_COLOURS[levels - 1 - level]
+
+
+def _captioned(picture: Image.Image, policy: Policy, status: str) -> Image.Image:
+    picture.thumbnail((_WIDEST, _WIDEST))
+    pursuits, width = policy.subgoals, max(picture.width, _NARROWEST)
+    frame = Image.new("RGB", (width, picture.height + _LINE * (1 + len(pursuits)) + 8), "white")
+    frame.paste(picture, ((width - picture.width) // 2, 0))
+    draw, font = ImageDraw.Draw(frame), ImageFont.load_default(13)
+    status += "".join(f"   {name} {value:.3g}" for name, value in policy.figures.items())
+    draw.text((8, picture.height + 4), status, "black", font)
+    for level, goal in enumerate(pursuits):
+        top = picture.height + 4 + _LINE * (len(pursuits) - level)
+        shown = goal if isinstance(goal, str) else ", ".join(f"{x:.3g}" for x in np.ravel(goal))
+        draw.circle((14, top + 8), 6, outline=_colour(level, len(pursuits)), width=3)
+        draw.text((28, top), f"level {level} pursues {shown}", "black", font)
+    return frame.quantize(128, Image.Quantize.FASTOCTREE)
