@@ -155,7 +155,7 @@ def test_a_harmed_file_is_named_and_nothing_is_written(copy, name, harm):
     harm(copy / name)
     before = {path: path.read_bytes() for path in copy.iterdir()}
     with pytest.raises(tiers.RunError, match=name):
-        tiers.resume(copy, steps=2000)
+        tiers.resume(copy)
     assert {path: path.read_bytes() for path in copy.iterdir()} == before
 
 

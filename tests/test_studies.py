@@ -164,12 +164,20 @@ def test_an_error_and_a_crash_stop_no_other_run_and_a_program_compiles_once(tmp_
     assert len(list(tmp_path.glob("tiers/*-cache"))) == 3
 
 
-def test_ray_gives_the_same_results_though_a_worker_is_killed(local, tmp_path, monkeypatch):
+def test_ray_gives_the_same_results_though_a_worker_is_killed(
+    local, tmp_path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Even so, Ray would report that they are off. No request can be made of this.
+    monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "nowhere")
+    # Keeps Ray on loopback. It is read on import.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # Without this file, Ray asks the clouds' metadata services where it is, statistics or not.
+    monkeypatch.setenv("HOME", str(home := tmp_path_factory.mktemp("home")))
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     import ray
     from ray.cluster_utils import Cluster
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     node = {"num_cpus": 2, "node_ip_address": "127.0.0.1", "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"object_store_memory": 10**8})
     killed = []

@@ -21,16 +21,9 @@ from tiers.presets import all_presets
 _SEEDS_DIAGNOSED = 3
 
 
-def _own_the_process() -> None:
-    from tiers.running.compiling import own_the_process
-
-    own_the_process()
-
-
 def train(arguments: argparse.Namespace) -> None:
     from tiers.agents.options import options_of
 
-    _own_the_process()
     kind = agent_class(arguments.agent)
     names = [item.name for item in options_of(kind) if item.name in arguments]
     agent = kind(**{name: getattr(arguments, name) for name in names})
@@ -41,7 +34,6 @@ def train(arguments: argparse.Namespace) -> None:
 
 
 def resume(arguments: argparse.Namespace) -> None:
-    _own_the_process()
     carry_on = partial(tiers.resume, arguments.folder, steps=arguments.steps, env=arguments.env)
     _show_training(carry_on, Path(arguments.folder), arguments)
 
@@ -84,7 +76,6 @@ def _fresh_folder(agent: str, env: str) -> Path:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    _own_the_process()
     run = tiers.load(arguments.folder)
     result = run.evaluate(arguments.episodes, arguments.seed, arguments.env)
     if arguments.json:
@@ -122,7 +113,6 @@ def show_list(arguments: argparse.Namespace) -> None:
 
 
 def watch(arguments: argparse.Namespace) -> None:
-    _own_the_process()
     settings = {name: getattr(arguments, name) for name in ("env", "episodes", "seed", "index")}
     print("Saved", tiers.watch(arguments.folder, arguments.out, **settings))
 

@@ -73,7 +73,6 @@ class HIRO(SubgoalSetting):
     subgoal_discount: float = option(0.99, "the same above, for each of its steps", 0, 0.9999)
 
     batch: int = inherited(SubgoalSetting, "batch", 64)
-    reach: float = inherited(SubgoalSetting, "reach", 0.7)
     updates_per_step: float = inherited(SubgoalSetting, "updates_per_step", 0.25)
     subgoal_updates_per_step: float = inherited(SubgoalSetting, "subgoal_updates_per_step", 0.05)
     subgoal_noise: float = inherited(SubgoalSetting, "subgoal_noise", 0.2)

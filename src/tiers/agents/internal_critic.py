@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -22,7 +21,9 @@ class InternalCritic:
         fitted = [boxes(subgoal, layout) for subgoal in subgoals]
         self._columns = np.unique(np.concatenate([columns for columns, _, _ in fitted]))
         sizes = [len(low) for _, low, _ in fitted]
-        self._owners = np.repeat(np.arange(len(fitted)), sizes)
+        # Each subgoal's boxes, with its last repeated to make up the number.
+        ends = np.cumsum(sizes)[:, None]
+        self._boxes = np.minimum(ends - np.c_[sizes] + np.arange(max(sizes))[None], ends - 1)
         # By [bound, column, box]. A subgoal leaves open the columns that it does not look at.
         self._bounds = np.empty((2, len(self._columns), sum(sizes)), np.float32)
         self._bounds[0], self._bounds[1] = -np.inf, np.inf
@@ -41,9 +42,7 @@ class InternalCritic:
         for column, low, high in zip(self._columns, *self._bounds, strict=True):
             values = observations[:, column, None]
             inside &= (values >= low[None]) & (values <= high[None])
-        if len(self._owners) == self.size:
-            return inside
-        return jnp.zeros((len(observations), self.size), bool).at[:, self._owners].max(inside)
+        return inside if self._boxes.shape[1] == 1 else inside[:, self._boxes].any(2)
 
     def holds_at_goal(self, observations: Array) -> Array:
         """What would hold if the task's goal were achieved."""

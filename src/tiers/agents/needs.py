@@ -177,12 +177,12 @@ class Needs(Agent):
             # The actor keeps the key that it would have had alone, which pairs it with plain runs.
             other_key = jax.random.fold_in(key, 2**31)
             other, choice = self.rewarder.act(acting.rewarding, other, observation, other_key)
-            signals = signals.at[np.flatnonzero(~self._supplied)].set((choice + 1) / 2)
+            signals = _filled(signals, ~self._supplied, (choice + 1) / 2)
         own, action = self.actor.act(acting.acting, own, observation, key)
         return carry._replace(agents=Pair(own, other), signals=signals), action
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
-        signals = jnp.asarray(carry.signals).at[np.flatnonzero(self._supplied)].set(step.signals)
+        signals = _filled(carry.signals, self._supplied, step.signals)
         reward = shaped(step.reward, signals, self.multiply_costs)
         own, records = self.actor.observe(carry.agents.acting, step._replace(reward=reward))
         other, other_records = None, None
@@ -243,6 +243,12 @@ class Needs(Agent):
 
     def experience(self, counts: dict[str, np.ndarray]) -> dict[str, Any]:
         return self.actor.experience(counts)
+
+
+def _filled(signals: Array, places: np.ndarray, values: Array) -> Array:
+    """With `values`, in order, at the flagged places."""
+    sources = np.where(places, len(signals) + places.cumsum() - 1, np.arange(len(signals)))
+    return jnp.concatenate([signals, values])[sources]
 
 
 def _like(actor: Agent) -> Agent:

@@ -33,7 +33,7 @@ class SubgoalSetting(Reusable, ActorCritic):
 
     goal: Goal | None = option(None, "the task's goal space: the fields of tiers.Goal")
     subgoal: Goal | None = option(None, "the space of subgoals, if not that of the goal")
-    reach: float = option(0.7, "the furthest that a subgoal lies, in half ranges", 0.001, 2)
+    reach: float = option(0.35, "the furthest that a subgoal lies, in half ranges", 0.001, 2)
     subgoal_updates_per_step: float = option(0.25, "`updates_per_step` above level 0", 0, 1000)
     subgoal_noise: float = option(0.03, "`noise` above level 0", 0, 2)
     random_subgoals: float = option(0.1, "`random_actions` above level 0")

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import jax
+from jax import Array
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
+from jax.experimental.xla_metadata import set_xla_metadata
 
 _CPU_OPTIONS: dict[str, Any] = {
     # Compiles faster than the default level, and runs as fast.
@@ -25,19 +28,50 @@ def compile_for(
     function: Callable[..., Any], *arguments: Any, donate: int | None = None
 ) -> Callable[..., Any]:
     """`function`, compiled for arguments like these. It reuses the memory of argument `donate`."""
-    lowered = jax.jit(function, donate_argnums=donate).lower(*arguments)
+    return _compile(jax.jit(function, donate_argnums=donate).lower(*arguments), _CPU_OPTIONS)
+
+
+def compile_small(function: Callable[..., Array], *arguments: Any) -> Callable[..., Array]:
+    """For one observation: a CPU gets it as one kernel, and not as a task for each operation.
+
+    That is several times as fast, but far slower for a product of two matrices.
+    """
+
+    def whole(*arguments: Any) -> Array:
+        result = jax.jit(function)(*arguments)
+        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+    if jax.default_backend() == "cpu":
+        # Such a kernel cannot call into a library, and XLA refuses one with a scatter.
+        options = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
+        with suppress(jax.errors.JaxRuntimeError):
+            return _compile(jax.jit(whole).lower(*arguments), options)
+    return compile_for(function, *arguments)
+
+
+def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Callable[..., Any]:
     with _settings_lock, _disk_cache():
-        return lowered.compile(_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+        return lowered.compile(cpu_options if jax.default_backend() == "cpu" else None)
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiers"
 
 
-def own_the_process() -> None:
-    """Settings for a process that runs nothing but us."""
-    # We wait for every call at once, so handing it to another thread only adds time.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+@cache
+def start_jax() -> None:
+    """If JAX has not started yet, has it run calls on the caller's thread.
+
+    We wait for every call at once, so a hand-over would only add time. JAX reads this setting
+    once, when it starts, and it changes no result.
+    """
+    name = "jax_cpu_enable_async_dispatch"
+    usual = jax.config.values[name]
+    jax.config.update(name, False)
+    try:
+        jax.devices()
+    finally:
+        jax.config.update(name, usual)
 
 
 @contextmanager

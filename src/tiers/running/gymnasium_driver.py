@@ -19,7 +19,7 @@ from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.running import loop
-from tiers.running.compiling import compile_for
+from tiers.running.compiling import compile_for, compile_small
 from tiers.running.lanes import SCALARS, Wiring, news_width
 from tiers.running.packing import Packer
 from tiers.running.stopping import Stop
@@ -110,7 +110,8 @@ class _Programs:
             jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(agent, news)[0])[1]
         )
         small, acting = np.zeros(self.small.size, np.int32), loop.acting(agent, state)
-        self.tick = compile_for(self._digest_and_decide, acting, self.inbox())
+        compile_tick = compile_small if agent.envs == 1 else compile_for
+        self.tick = compile_tick(self._digest_and_decide, acting, self.inbox())
         records = np.zeros((agent.rollout, self.records.size), np.int32)
         large = state.learners, state.memory
         self.settle = compile_for(self._store_and_learn, large, small, records, donate=0)

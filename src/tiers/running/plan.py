@@ -13,6 +13,7 @@ from tiers.envs.opening import EnvLike
 from tiers.envs.survey import seconds_a_step
 from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TaskError, suggest
+from tiers.running.compiling import start_jax
 from tiers.running.machine import check_memory, usable_cores
 from tiers.running.reuse import Reuse
 from tiers.running.run import LARGEST_SEED, Saved
@@ -93,6 +94,7 @@ def make_plan(
     seeds = whole_number("seeds", seeds, 1, 10_000)
     seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
+    start_jax()
     task = describe(env, env_kwargs, backend == "compiled")
     given = agent.given
     agent, preset_steps = _with_presets(reuse.imposed_on(agent) if reuse else agent, task.preset_id)
@@ -116,6 +118,7 @@ def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan
     agent, seeds, backend = saved.agent, saved.seeds, saved.record["backend"]
     steps = saved.steps if steps is None else whole_number("steps", steps, 1, 10**9)
     env, arguments = saved.origin.choose_env(env, saved.origin.importable)
+    start_jax()
     task = describe(env, arguments, backend == "compiled")
     if task.spec != agent.spec:
         raise TaskError(f"{task.name} has other spaces than the environment of this run.")

@@ -12,7 +12,7 @@ from jax import Array
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.errors import TaskError
-from tiers.running.compiling import compile_for
+from tiers.running.compiling import compile_small, start_jax
 from tiers.running.loop import typed_like
 from tiers.running.packing import Packer
 
@@ -94,6 +94,7 @@ class _Box(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _compile(agent: Agent) -> tuple[Callable[..., Any], Packer]:
+    start_jax()
     packer = Packer(_Box.of(agent))
 
     def act(weights: Any, vector: Array) -> Array:
@@ -101,7 +102,7 @@ def _compile(agent: Agent) -> tuple[Callable[..., Any], Packer]:
         carry, choice = next_choice(agent, weights, box.carry, box.observation, box.started == 0)
         return packer.pack(_Box(carry, box.observation, choice, np.int32(1)), jnp)
 
-    return compile_for(act, agent.untrained_policy(), np.zeros(packer.size, np.int32)), packer
+    return compile_small(act, agent.untrained_policy(), np.zeros(packer.size, np.int32)), packer
 
 
 def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:

@@ -15,6 +15,7 @@ from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
 from tiers.envs.spaces import Spec
 from tiers.envs.task import checked_arguments
 from tiers.errors import RunError, TaskError, log
+from tiers.running.compiling import start_jax
 from tiers.running.diagnosis import diagnose
 from tiers.running.evaluation import FALLBACK_TIME_LIMIT, play, summarise
 from tiers.running.folder import Row, RunFolder, Trained
@@ -105,6 +106,7 @@ class Run:
 
     def opener(self, env: EnvLike | None, **more: Any) -> Opener:
         """Of `env`, or else the run's own. `more` are keywords for an id."""
+        start_jax()
         source, arguments = self.origin.choose_env(env, self.env)
         return opener_of(source, arguments | more if isinstance(source, str) else None)
 

@@ -55,9 +55,6 @@ def _next(waiting: deque[Any]) -> Any:
 def _prepare(out: Path, index: int, count: int, stack: ExitStack) -> Callable[[Any], None]:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[index::count])
-    from tiers.running.compiling import own_the_process
-
-    own_the_process()
     parent = os.getppid()
 
     def stop_if_orphaned() -> None:

@@ -1,10 +1,12 @@
 """Carrying out jobs on a Ray cluster. Files travel with each task, so no disk need be shared."""
 
+import socket
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 from tiers.errors import OptionError
 from tiers.running.folder import replace_file
@@ -29,8 +31,11 @@ def connected(address: str) -> Iterator[None]:
         yield
         return
     try:
+        # Ray itself would go on trying for minutes.
+        if (place := urlsplit(address if "//" in address else f"//{address}")).port:
+            socket.create_connection((place.hostname, place.port), timeout=10).close()
         ray.init(address)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise OptionError(f"Cannot reach Ray at {address!r}: {error}") from None
     try:
         yield
