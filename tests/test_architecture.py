@@ -12,7 +12,7 @@ MAY_IMPORT = {
     "envs": set(),
     "agents": {"learners", "memory", "envs"},
     "running": {"agents", "envs"},
-    "studies": {"running", "agents"},
+    "studies": {"running", "agents", "envs"},
     "viewing": {"studies", "running", "agents", "envs"},
 }
 

@@ -73,7 +73,7 @@ def test_goal_rewards_and_that_a_pit_is_worst(reward, end, expected):
 
 def test_the_correction_picks_the_subgoal_that_a_known_policy_acted_on():
     agent = fit(tiers.HIRO(**PLAIN), Line())
-    # Inputs are (state, 0.4 times the way left, subgoal / 10). This actor gives tanh(0.4 times the way).
+    # Inputs are (state, 0.4 times the way left, subgoal / 10). The actor is tanh of the second.
     first, last = np.zeros((4, 8), "f4"), np.zeros((9, 1), "f4")
     first[1, :2], last[:2, 0] = (1, -1), (1, -1)
     actor = np.concatenate([first.ravel(), last.ravel()])

@@ -95,7 +95,7 @@ def test_a_preset_for_many_environments_serves_a_single_instance():
 
 
 def test_dqn_balances_the_pole():
-    assert min(scores(tiers.train(tiers.DQN(), "CartPole-v1"), "return", 5)) >= 475
+    assert min(scores(tiers.train(tiers.DQN(), "CartPole-v1", steps=100_000), "return", 5)) >= 475
 
 
 def test_ppo_balances_the_pole_through_the_gymnasium_driver():

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import os
 import re
 import signal
 import sys
@@ -35,6 +36,10 @@ def run_command(words: Sequence[str]) -> int:
     except TiersError as error:
         print(f"tiers: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        # As in `tiers list | head`. Python would complain once more when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print("tiers: interrupted.", file=sys.stderr)
         return 130

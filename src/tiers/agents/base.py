@@ -96,7 +96,7 @@ class Agent(Configured, ABC):
 
     @abstractmethod
     def init(self, generator: np.random.Generator) -> tuple[Any, Any]:
-        """Learners and memory, as NumPy arrays."""
+        """Learners and memory, as NumPy arrays. Memory is all zeros."""
 
     @abstractmethod
     def acting(self, learners: Any, *, training: bool) -> Any:

@@ -40,6 +40,7 @@ class DQN(Flat, DeepQ):
     """One network that values each action by the environment's own reward."""
 
     name = "dqn"
+    default_steps = 200_000
 
     updates_per_step: float = inherited(DeepQ, "updates_per_step", 0.5)
     target_rate: float = inherited(DeepQ, "target_rate", 0.05)

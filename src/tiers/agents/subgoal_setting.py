@@ -81,7 +81,8 @@ class SubgoalSetting(Reusable, ActorCritic):
     def counts(self, learners: Learners, memory: Rings) -> dict[str, Any]:
         levels, size = range(self.depth - 1), self.geometry.sizes[0]
         goals = [self.memory.recent(memory, level).goal for level in levels]
-        return {"subgoals": np.stack(goals)[..., :size]} if goals else {}
+        numpy = memory.rows.__array_namespace__()
+        return {"subgoals": numpy.stack(goals)[..., :size]} if goals else {}
 
 
 def by_level(level: Array | np.ndarray, lowest: Any, upper: Any) -> Array:

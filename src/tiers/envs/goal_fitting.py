@@ -11,6 +11,8 @@ from tiers.envs.spaces import Observations, observation_bounds
 from tiers.envs.task import Task
 from tiers.errors import TaskError, log, suggest
 
+inferences = log.getChild("inferred")
+
 _TOLERANCES_IN_RANGE = 40
 # Declared bounds so much wider than all that was seen say nothing of the scale.
 _LOOSE = 20
@@ -105,7 +107,7 @@ def _measured(goal: Any, task: Task, role: str) -> Goal:
     found = {"low": low, "high": high, "tolerance": tolerance}
     if (doubted or loose.any()) and not found.keys() <= given.keys():
         shown = {name: [float(f"{x:.6g}") for x in values] for name, values in found.items()}
-        log.warning("Inferred for %s: --%s '%s'", task.name, role, json.dumps(shown))
+        inferences.warning("Inferred for %s: --%s '%s'", task.name, role, json.dumps(shown))
     strict = not loose.any() if goal.strict_bounds is None else goal.strict_bounds
     return replace(goal, **given | found, strict_bounds=strict)
 

@@ -116,12 +116,12 @@ class Replay(Generic[Record]):
         return self._unpack(rings.rows[place.level, place.env, place.row % self._capacity], jnp)
 
     def recent(self, rings: Rings, level: int, count: int = 200) -> Record:
-        """In NumPy, `count` rows spread over the latest tenth of the level's."""
-        written = np.asarray(rings.written)[level]
+        """`count` rows spread over the latest tenth of the level's. Takes NumPy or JAX arrays."""
+        written, numpy = rings.written[level], rings.rows.__array_namespace__()
         env = np.arange(count) % len(written)
-        span = np.minimum(written[env] // 10 + 1, self._capacity)
+        span = numpy.minimum(written[env] // 10 + 1, self._capacity)
         row = written[env] - 1 - span * np.arange(count) // count
-        return self._unpack(np.asarray(rings.rows)[level, env, row % self._capacity], np)
+        return self._unpack(rings.rows[level, env, row % self._capacity], numpy)
 
     def _unpack(self, packed: Any, numpy: Any) -> Record:
         ends = np.cumsum([leaf.size for leaf in self._leaves])

@@ -1,6 +1,6 @@
 """Training with agent and environment in one compiled loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from tiers.envs.signals import read_signals
 from tiers.keys import as_key, draw_key_data
 from tiers.running import loop
 from tiers.running.compiling import compile_for
+from tiers.running.driver import Driver
 from tiers.running.stopping import Stop
 
 
@@ -26,15 +27,30 @@ class World(NamedTuple):
     key: Array
 
 
-class CompiledDriver:
-    """Compiles once; any number of seeds and threads then share the program."""
+class CompiledDriver(Driver):
+    def __init__(self, agent: Agent, env: JaxEnv) -> None:
+        self.agent, self._rollouts = agent, Rollouts(agent, env)
+        generator = np.random.default_rng(0)
+        example = loop.initial_state(agent, generator), self.world(generator)
+        self._program = self._compile(example)
+
+    def _compile(self, example: tuple[loop.State, World]) -> Callable[..., Any]:
+        return compile_for(self._rollouts, example, np.int32(0), donate=0)
+
+    def world(self, generator: np.random.Generator) -> World:
+        return self._rollouts.world(generator)
+
+    @contextmanager
+    def open(self, world: World, steps: int, stop: Stop) -> Iterator[loop.Advance]:
+        yield lambda state, world, rollouts: self._program((state, world), np.int32(rollouts))
+
+
+class Rollouts:
+    """A pure function that advances one seed by a number of rollouts."""
 
     def __init__(self, agent: Agent, env: JaxEnv) -> None:
         self._agent, self._env = agent, env
         self._state_shapes = jax.eval_shape(lambda key: env.reset(as_key(key)), np.zeros(2, "u4"))
-        generator = np.random.default_rng(0)
-        example = loop.initial_state(agent, generator), self.world(generator)
-        self._program = compile_for(self._rollouts, example, np.int32(0), donate=0)
 
     def world(self, generator: np.random.Generator) -> World:
         envs = self._agent.envs
@@ -42,15 +58,7 @@ class CompiledDriver:
         states = jax.tree.map(lambda x: np.zeros((envs, *x.shape), x.dtype), shapes)
         return World._make((states, np.zeros(envs, np.int32), draw_key_data(generator)))
 
-    def resumed(self, state: loop.State) -> loop.State:
-        return state
-
-    @contextmanager
-    def open(self, world: World, steps: int, stop: Stop) -> Iterator[loop.Advance]:
-        """Lends a function that advances one seed by a number of rollouts."""
-        yield lambda state, world, rollouts: self._program((state, world), np.int32(rollouts))
-
-    def _rollouts(self, both: tuple[loop.State, World], count: Array) -> tuple[loop.State, World]:
+    def __call__(self, both: tuple[loop.State, World], count: Array) -> tuple[loop.State, World]:
         def rollout(_: Array, both: tuple[loop.State, World]) -> tuple[loop.State, World]:
             state, world = jax.lax.fori_loop(0, self._agent.rollout, self._step, both)
             return loop.learn(self._agent, state), world

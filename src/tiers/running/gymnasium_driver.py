@@ -4,7 +4,7 @@ A call costs by the arrays that cross it. So the small call sees neither the lea
 and all that changes from step to step goes in as one vector and comes out as one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -20,20 +20,19 @@ from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.running import loop
 from tiers.running.compiling import compile_for, compile_small
+from tiers.running.driver import Driver
+from tiers.running.folder import Checkpoint
 from tiers.running.lanes import SCALARS, Wiring, news_width
 from tiers.running.packing import Packer
 from tiers.running.stopping import Stop
 from tiers.running.workers import open_lanes
 
 
-class GymnasiumDriver:
-    """Compiles once; any number of seeds and threads then share the programs.
-
-    Each seed's environments are shared among `workers` processes and, if `also_here`, this one.
-    """
+class GymnasiumDriver(Driver):
+    """A seed's environments are shared among `workers` processes and, if `also_here`, this one."""
 
     def __init__(self, agent: Agent, task: Task, workers: int = 0, also_here: bool = True) -> None:
-        self._agent, self._workers, self._also_here = agent, workers, also_here
+        self.agent, self._workers, self._also_here = agent, workers, also_here
         registered = {name: spec for name, spec in gymnasium.registry.items() if name == task.name}
         self._wiring = Wiring(
             task.open, agent.layout, agent.spec.actions, agent.signal_names, registered
@@ -42,18 +41,19 @@ class GymnasiumDriver:
 
     def world(self, generator: np.random.Generator) -> np.ndarray:
         """Each environment's seed, far above the small ones that evaluation uses."""
-        return np.array([generator.integers(2**31, 2**32) for _ in range(self._agent.envs)])
+        return np.array([generator.integers(2**31, 2**32) for _ in range(self.agent.envs)])
 
-    def resumed(self, state: loop.State) -> loop.State:
+    def gather(self, starts: Sequence[Checkpoint]) -> tuple[loop.State, Any]:
         """A simulator's state cannot be saved, so the episodes that were open are over."""
-        fresh = loop.initial_state(self._agent, np.random.default_rng(0))
-        memory = self._agent.close_episodes(state.memory)
-        return state._replace(memory=memory, carry=fresh.carry, episodes=fresh.episodes)
+        [start], fresh = starts, loop.initial_state(self.agent, np.random.default_rng(0))
+        memory = self.agent.close_episodes(start.state.memory)
+        state = start.state._replace(memory=memory, carry=fresh.carry, episodes=fresh.episodes)
+        return super().gather([start._replace(state=state)])
 
     @contextmanager
     def open(self, world: np.ndarray, steps: int, stop: Stop) -> Iterator[loop.Advance]:
-        """Lends a function that advances one seed. Asked to stop, it drops the open rollout."""
-        agent, programs = self._agent, self._programs
+        """Asked to stop, the function drops the open rollout."""
+        agent, programs = self.agent, self._programs
         inbox = programs.inbox()
         position, small, news = programs.open_inbox(inbox)
         records = np.zeros((agent.rollout, programs.records.size), np.int32)

@@ -51,6 +51,11 @@ def acting(agent: Agent, state: State) -> Any:
     return agent.acting(state.learners, training=True)
 
 
+def kept(agent: Agent, state: State) -> tuple[Any, dict[str, Any]]:
+    """The policy to keep, and the counts that go with it."""
+    return agent.acting(state.learners, training=False), agent.counts(state.learners, state.memory)
+
+
 def decide(agent: Agent, weights: Any, state: State, observations: Array) -> tuple[State, Array]:
     """Each environment's next action."""
     keys = jax.random.split(jax.random.fold_in(as_key(state.key), 2 * state.steps), agent.envs)

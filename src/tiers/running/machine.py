@@ -14,6 +14,7 @@ from tiers.errors import OptionError
 
 # Writing a checkpoint takes up to this many copies of one seed's state.
 _COPIES_TO_SAVE = 2
+_MOST_ON_A_DEVICE = 4096
 
 
 def usable_cores() -> int:
@@ -46,6 +47,16 @@ def check_memory(agent: Agent, seeds: int) -> None:
             f"{usable_memory() / 1e9:,.1f}, at {state / 1e9:,.1f} GB for each of the {at_once} "
             f"seeds that run at once and for {_COPIES_TO_SAVE} copies while saving. {mend}"
         )
+
+
+def seeds_that_fit_a_device(agent: Agent, devices: int) -> int:
+    room = (jax.local_devices()[0].memory_stats() or {}).get(
+        "bytes_limit", usable_memory() / devices
+    )
+    state = _bytes(agent.init(np.random.default_rng(0)))
+    # Half is left for what a step works on. Resuming gathers every member on the host, twice.
+    each = min(room / 2, usable_memory() / devices / 3) // state
+    return int(np.clip(each, 1, _MOST_ON_A_DEVICE))
 
 
 def _bytes(tree: Any) -> int:

@@ -7,20 +7,18 @@ from queue import SimpleQueue
 from threading import Event
 from typing import TypeVar
 
-from tiers.running.machine import usable_cores
-
 Item = TypeVar("Item")
 
 
 def interleave(
-    jobs: Sequence[Generator[Item, None, None]], on_exit: Callable[[], object]
+    jobs: Sequence[Generator[Item, None, None]], at_once: int, on_exit: Callable[[], object]
 ) -> Generator[Item, None, None]:
-    """Runs a job on each core, and yields their items on the caller's thread as they come.
+    """Runs jobs on threads, and yields their items on the caller's thread as they come.
 
     An error in a job, or closing this generator, stops each job at its next item. `on_exit` is
     called before the wait for that, to hasten it.
     """
-    workers = min(len(jobs), usable_cores())
+    workers = min(len(jobs), at_once)
     if workers <= 1:
         # Some environments work on the main thread only.
         for job in jobs:

@@ -12,20 +12,21 @@ import numpy as np
 from tiers.agents.base import Agent
 from tiers.checks import number, whole_number
 from tiers.envs.opening import EnvLike
+from tiers.envs.protocol import JaxEnv
 from tiers.errors import TaskError, TrainingError
 from tiers.running import loop
+from tiers.running.batched_driver import BatchedDriver, suits_this_machine
+from tiers.running.cohort import Cohort, Orders, Report, metrics_row, trained_from
 from tiers.running.compiled_driver import CompiledDriver
+from tiers.running.driver import Driver
 from tiers.running.folder import Checkpoint, Row, RunFolder, Trained
 from tiers.running.gymnasium_driver import GymnasiumDriver
 from tiers.running.plan import Plan, make_plan, plan_to_resume
 from tiers.running.policy import Policy
 from tiers.running.reuse import Reuse
 from tiers.running.run import Origin, Run, Saved
-from tiers.running.seeds import Driver, SeedTrainer, metrics_row, trained_from
 from tiers.running.stopping import stop_on_signals
 from tiers.running.threads import interleave
-
-_compiled_driver = lru_cache(maxsize=8)(CompiledDriver)
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,13 @@ def _driver(plan: Plan, workers: int | None) -> Driver:
         return GymnasiumDriver(plan.agent, plan.task, *plan.workers(workers))
     assert plan.task.compiled is not None
     # Only bundled environments are known not to change between two runs.
-    build = _compiled_driver if plan.task.id else CompiledDriver
-    return build(plan.agent, plan.task.compiled)
+    build = _compiled_driver if plan.task.id else _compiled_driver.__wrapped__
+    return build(plan.agent, plan.task.compiled, len(plan.seeds) if suits_this_machine() else None)
+
+
+@lru_cache(maxsize=8)
+def _compiled_driver(agent: Agent, env: JaxEnv, batched_seeds: int | None) -> Driver:
+    return BatchedDriver(agent, env, batched_seeds) if batched_seeds else CompiledDriver(agent, env)
 
 
 def _first_checkpoint(plan: Plan, driver: Driver, seed: int) -> Checkpoint:
@@ -181,21 +187,22 @@ def _carry_out(
     callback: Callback | None,
 ) -> Run:
     """Adds to `latest` and `metrics` as the seeds report."""
-    failures: dict[int, TrainingError] = {}
     steps_done = sum(trained.steps for trained in latest.values())
-    unfinished = [s for s in plan.seeds if s not in latest or latest[s].steps < plan.steps]
+    by_steps: dict[int, list[int]] = {}
+    for seed in plan.seeds:
+        by_steps.setdefault(latest[seed].steps if seed in latest else 0, []).append(seed)
+    by_steps.pop(plan.steps, None)
+    width = driver.width
+    cohorts = [own[i : i + width] for own in by_steps.values() for i in range(0, len(own), width)]
 
     with stop_on_signals() as stop:
-        trainer = SeedTrainer(plan.agent, driver, plan.steps, folder, pace.checkpoint_every, stop)
+        orders = Orders(driver, plan.steps, folder, pace.checkpoint_every, stop)
 
-        def job(seed: int) -> Generator[tuple[Trained, Row], None, None]:
-            try:
-                if not stop.asked:
-                    yield from trainer.run(seed, start(seed))
-            except TrainingError as error:
-                failures[seed] = error
+        def job(seeds: list[int]) -> Generator[Report, None, None]:
+            if not stop.asked:
+                yield from Cohort(orders, seeds, [start(seed) for seed in seeds]).run()
 
-        with closing(interleave([job(seed) for seed in unfinished], stop.ask)) as reports:
+        with closing(interleave([*map(job, cohorts)], driver.at_once, stop.ask)) as reports:
             for trained, row in reports:
                 before = latest.get(trained.seed)
                 steps_done += trained.steps - (before.steps if before else 0)
@@ -206,6 +213,7 @@ def _carry_out(
                     policy = Policy(plan.agent, trained.weights)
                     callback(Progress(trained.seed, trained.steps, done, dict(row), policy))
 
+    failures = orders.failures
     sound = tuple(latest[seed] for seed in plan.seeds if seed in latest and seed not in failures)
     path = folder.path if folder else None
     origin = Origin.of(plan.record())

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from tiers.envs.goal_fitting import inferences
 from tiers.errors import RunError, TiersError
 from tiers.running.compiling import cache_folder
 from tiers.running.folder import RunFolder, replace_file
@@ -47,6 +48,7 @@ class Job:
         self.note(out, read_result(out, self.place) | {"error": cause})
 
     def carry_out(self, out: Path, on_report: Callable[[], None] = lambda: None) -> None:
+        inferences.disabled = True  # They were shown when the study was checked.
         began, setting = time.perf_counter(), self.setting
         earlier = read_result(out, self.place)
         checks = earlier.get("checks", {}) if (out / self.place / "run.json").exists() else {}

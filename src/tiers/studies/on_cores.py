@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tiers.running.processes import Child, Died
+from tiers.running.threads import interleave
 
 
 def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
     """Yields each job as it ends. Closing this has the running ones save and stop."""
     # Imported here, since a child must be held to its cores before JAX counts them.
     from tiers.running.machine import usable_cores
-    from tiers.running.threads import interleave
 
     waiting, children = deque(jobs), list[Child]()
     count = min(len(jobs), usable_cores())
@@ -42,7 +42,7 @@ def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
         for child in children:
             child.process.terminate()
 
-    yield from interleave([work(index) for index in range(count)], on_exit=stop)
+    yield from interleave([work(index) for index in range(count)], count, stop)
 
 
 def _next(waiting: deque[Any]) -> Any:

@@ -116,5 +116,6 @@ def bars(title: str, counts: Mapping[Any, float]) -> Figure:
     axes.barh(range(len(counts)), list(counts.values()), color=COLOURS[0])
     axes.set_yticks(range(len(counts)), labels)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.invert_yaxis()
     return axes.figure  # type: ignore[return-value]

@@ -30,7 +30,8 @@ _MOST_SETTINGS_IN_DETAIL = 16
 _METHOD = (
     "Scores are interquartile means over seeds, steps to a threshold are medians, and brackets are "
     "95% bootstrap intervals, which are too narrow with under five seeds. In a curve, each seed is "
-    "a thin line, their mean is bold, and the band is its interval."
+    "a thin line, their mean is bold, and the band is its interval. The inner workings of the "
+    f"first {_MOST_SETTINGS_IN_DETAIL} settings are drawn; for others, report on their folders."
 )
 
 

@@ -1,0 +1,77 @@
+"""The compiled driver for accelerators: a cohort on each device, with seeds as an array axis."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import SingleDeviceSharding
+
+from tiers.agents.base import Agent
+from tiers.envs.protocol import JaxEnv
+from tiers.running import loop
+from tiers.running.compiled_driver import CompiledDriver, World
+from tiers.running.compiling import compile_for
+from tiers.running.folder import Checkpoint
+from tiers.running.machine import seeds_that_fit_a_device
+
+
+def suits_this_machine() -> bool:
+    """On one CPU device, threads are faster."""
+    return jax.default_backend() != "cpu" or jax.local_device_count() > 1
+
+
+class BatchedDriver(CompiledDriver):
+    def __init__(self, agent: Agent, env: JaxEnv, seeds: int) -> None:
+        self._devices = jax.local_devices()[:seeds]
+        self._turns, count = cycle(self._devices), len(self._devices)
+        # Cohorts are of one size, so that one program serves.
+        rounds = math.ceil(seeds / count / seeds_that_fit_a_device(agent, count))
+        self.width = math.ceil(seeds / count / rounds)
+        super().__init__(agent, env)
+
+    @property
+    def at_once(self) -> int:
+        return len(self._devices)
+
+    def _compile(self, example: tuple[loop.State, World]) -> Callable[..., Any]:
+        rollouts, kept = (
+            jax.vmap(self._rollouts, (0, None)),
+            jax.vmap(partial(loop.kept, self.agent)),
+        )
+        programs, self._kept = {}, {}
+        for device in self._devices:
+            shapes = jax.tree.map(partial(self._shape, device), example)
+            programs[device] = compile_for(rollouts, shapes, np.int32(0), donate=0)
+            self._kept[device] = compile_for(kept, shapes[0])
+        return lambda both, count: programs[both[0].steps.device](both, count)
+
+    def gather(self, starts: Sequence[Checkpoint]) -> tuple[loop.State, Any]:
+        """Spare places are filled with the last seed."""
+        members = [start[:2] for start in [*starts, *starts[-1:] * (self.width - len(starts))]]
+        first, device = starts[0].state, next(self._turns)
+        if not first.steps:
+            members = [(state._replace(memory=None), world) for state, world in members]
+        state, world = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *members), device)
+        if first.steps:
+            return state, world
+
+        def zeros(leaf: np.ndarray) -> jax.Array:
+            return jnp.zeros((self.width, *leaf.shape), leaf.dtype, device=device)
+
+        # Memory starts as zeros, and gigabytes of those are better made where they are needed.
+        return state._replace(memory=jax.tree.map(zeros, first.memory)), world
+
+    def member(self, tree: Any, index: int) -> Any:
+        return jax.tree.map(lambda leaf: np.asarray(leaf[index]), tree)
+
+    def kept(self, state: loop.State) -> Any:
+        return jax.tree.map(np.array, self._kept[state.steps.device](state))
+
+    def _shape(self, device: Any, leaf: np.ndarray) -> jax.ShapeDtypeStruct:
+        shape = self.width, *leaf.shape
+        return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=SingleDeviceSharding(device))

@@ -1,0 +1,55 @@
+"""What training asks of a driver. As it stands here, a driver advances one seed at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from tiers.agents.base import Agent
+from tiers.running import loop
+from tiers.running.folder import Checkpoint
+from tiers.running.machine import usable_cores
+from tiers.running.stopping import Stop
+
+
+class Driver(ABC):
+    """Compiles once; any number of seeds and threads then share its programs."""
+
+    agent: Agent
+    # The most seeds in a *cohort*, which advances as one state.
+    width = 1
+
+    @property
+    def at_once(self) -> int:
+        """How many cohorts run side by side."""
+        return usable_cores()
+
+    @abstractmethod
+    def world(self, generator: np.random.Generator) -> Any:
+        """One seed's environments at its start, as arrays to save."""
+
+    @abstractmethod
+    def open(self, world: Any, steps: int, stop: Stop) -> AbstractContextManager[loop.Advance]:
+        """Lends a function that advances a cohort which has taken `steps` so far."""
+
+    def gather(self, starts: Sequence[Checkpoint]) -> tuple[loop.State, Any]:
+        """A cohort's state and world."""
+        [(state, world, _)] = starts
+        return jax.device_put(state), world
+
+    def member(self, tree: Any, index: int) -> Any:
+        """One seed's part of something of the cohort."""
+        return tree
+
+    def kept(self, state: loop.State) -> Any:
+        """The cohort's policies and counts, in NumPy."""
+        return kept_on_host(self.agent, state)
+
+
+def kept_on_host(agent: Agent, state: loop.State) -> Any:
+    # Views first, which JAX would not index without compiling. Then copies, since the next call
+    # reuses the state's memory.
+    return jax.tree.map(np.array, loop.kept(agent, jax.tree.map(np.asarray, state)))
