@@ -1,13 +1,13 @@
 """What a step of `needs` costs on one core, over that of its acting agent. Medians of three."""
 
-import os
 from statistics import median
 
+from harness import one_core
 from rate import of_tiers, our_agent
 
 import tiers
 
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+one_core()
 for name in ("ppo", "td3"):
     actor = our_agent(name)
     agents = (

@@ -1,17 +1,20 @@
 """`rate.py LIBRARY AGENT` prints the steps that it learns from in a second, on one core.
 
 Layers are 64, 64. DQN and TD3 make an update a step, of 64 and 100 rows. PPO makes 10 epochs of
-batches of 64 on 2,048 steps of one environment. Imports, compiling and warm-up are left out.
+batches of 64 on 2,048 steps of one environment. "her" is TD3 with hindsight on PointMaze, which is
+one level of HAC. Imports, compiling and warm-up are left out.
 Each library is imported where it is used, since each may live in an environment of its own.
 """
 
-import os
 import sys
 import time
 
+from harness import one_core
+
 
 def task(agent):
-    return "CartPole-v1" if agent == "dqn" else "Pendulum-v1"
+    tasks = {"dqn": "CartPole-v1", "her": "gymnasium_robotics:PointMaze_UMaze-v3"}
+    return tasks.get(agent, "Pendulum-v1")
 
 
 def our_agent(name):
@@ -20,6 +23,9 @@ def our_agent(name):
     return {
         "dqn": tiers.DQN(batch=64, updates_per_step=1),
         "td3": tiers.TD3(batch=100, updates_per_step=1, hidden=(64, 64), envs=1, early_updates=0),
+        "her": tiers.HAC(
+            levels=1, batch=100, updates_per_step=1, critics=2, policy_delay=2, target_noise=0.2
+        ),
         "ppo": tiers.PPO(batch=64, epochs=10, envs=1, rollout=2048),
     }[name]
 
@@ -33,6 +39,7 @@ def of_tiers(name, agent=None, share=1):
 
 
 def of_stable_baselines(name):
+    import gymnasium
     import stable_baselines3
     import torch
 
@@ -40,11 +47,20 @@ def of_stable_baselines(name):
     options = {
         "dqn": {"batch_size": 64, "train_freq": 1},
         "td3": {"batch_size": 100},
+        "her": {
+            "batch_size": 100,
+            "replay_buffer_class": stable_baselines3.HerReplayBuffer,
+            "learning_starts": 301,
+        },
         "ppo": {"batch_size": 64, "n_epochs": 10, "n_steps": 2048},
     }[name]
-    kind, layers = getattr(stable_baselines3, name.upper()), {"net_arch": [64, 64]}
-    model = kind("MlpPolicy", task(name), policy_kwargs=layers, seed=0, device="cpu", **options)
-    model.learn(200)
+    kind, layers = (
+        getattr(stable_baselines3, name.replace("her", "td3").upper()),
+        {"net_arch": [64, 64]},
+    )
+    policy, env = "MultiInputPolicy" if name == "her" else "MlpPolicy", gymnasium.make(task(name))
+    model = kind(policy, env, policy_kwargs=layers, seed=0, device="cpu", **options)
+    model.learn(400)
     steps, began = 4096 if name == "ppo" else 2048, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
     return steps / (time.perf_counter() - began)
@@ -70,6 +86,6 @@ def of_rejax(name):
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    one_core()
     library, agent = sys.argv[1:]
     print({"tiers": of_tiers, "sb3": of_stable_baselines, "rejax": of_rejax}[library](agent))

@@ -1,146 +1,180 @@
-"""Speed and memory of the presets, and rates of learning, against peers timed in the same run.
+"""Times us and our peers. Run it on an idle machine.
 
-Prints a table of medians and writes every sample to results/speed.json. Run it on an idle machine.
+Each part prints a table of medians, and writes every sample to results/PART.json.
 """
 
 import argparse
+import csv
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from collections import defaultdict
-from importlib.metadata import version
+from itertools import count, product
 from pathlib import Path
-from statistics import median
 
-CAR = "MountainCarContinuous-v0"
-HERE = Path(__file__).parent
-COMMAND = str(Path(sys.executable).with_name("tiers"))
-ROUNDS = 3
-# Other presets, and how often to time each.
-PRESETS = {
-    "hdqn tiers/Chain-v0": ROUNDS,
-    "hdqn tiers/FourRooms-v0": ROUNDS,
-    "hdqn tiers/CraftingWorld-v0": 1,
-    "hierq tiers/FourRooms-v0": 1,
-    "ppo Pendulum-v1": 1,
-    "tla Pendulum-v1": 1,
-    "td3 Pendulum-v1": 1,
-}
-RATES = {
-    "sb3": ["dqn", "td3", "ppo"],
-    "rejax": ["td3", "ppo"],
-    "tiers": ["dqn", "td3", "ppo"],
-}
+from harness import COMMAND, HERE, Samples, time_process
 
-
-def time_process(words, cache):
-    """Seconds from start to exit, and peak memory in MB."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(words, env=environment, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
-    if status:
-        raise RuntimeError(f"{words} failed.")
-    return seconds, usage.ru_maxrss / (10**6 if sys.platform == "darwin" else 10**3)
+CAR, GOAL, ROOMS = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0", "tiers/FourRooms-v0"
+PENDULUM, POLE, MAZE = "Pendulum-v1", "CartPole-v1", "PointMaze_UMaze-v3"
+PRESETS = [
+    f"hiro {GOAL}",
+    "hdqn tiers/Chain-v0",
+    f"hdqn {ROOMS}",
+    "hdqn tiers/CraftingWorld-v0",
+    f"hierq {ROOMS}",
+    *(f"{agent} {PENDULUM}" for agent in ("ppo", "tla", "td3")),
+]
+RATES = {"sb3": ["dqn", "td3", "ppo", "her"], "rejax": ["td3", "ppo"]}
+RATES["tiers"] = RATES["sb3"]
+RACES = [
+    *product(["tiers"], [PENDULUM], ["td3"]),
+    *product(["stable_baselines3", "sbx", "rejax"], [PENDULUM], ["sac"]),
+    *product(["tiers", "stable_baselines3", "sbx", "rejax"], [POLE], ["ppo"]),
+    ("tiers", MAZE, "hac"),
+    *product(["stable_baselines3", "sbx"], [MAZE], ["sac"]),
+]
+TASKS = dict.fromkeys(["hac", "hiro"], GOAL) | dict.fromkeys(["hierq", "hdqn", "q", "dqn"], ROOMS)
+TASKS |= dict.fromkeys(["needs", "tla", "td3", "ppo"], PENDULUM)
 
 
-def whole_processes(peers, scratch, samples):
-    for index in range(ROUNDS):
-        yardstick = subprocess.check_output([peers, HERE / "yardstick.py"])
-        samples["yardstick, s"].append(float(yardstick))
-        cache = scratch / f"cache-{index}"
-        for offset, state in enumerate(["empty", "warm"]):
-            seed, out = str(200 + 2 * index + offset), scratch / f"{state}-{index}"
-            train = [COMMAND, "train", "hac", CAR, "--seed", seed, "--out", out]
-            seconds, memory = time_process(train, cache)
-            samples[f"command, {state} cache, s"].append(seconds)
-            samples[f"command, {state} cache, MB"].append(memory)
-            score = json.loads(subprocess.check_output([COMMAND, "eval", out, "--json"]))
-            samples["success of those policies"].append(score["seeds"][0]["success"])
+class Bench:
+    def __init__(self, scratch, pythons, rounds):
+        self._scratch, self._numbers = Path(scratch), count()
+        self._pythons, self._rounds = pythons, range(rounds)
 
-        for state in ["empty", "warm"]:
-            script = f"import tiers; tiers.train(tiers.HAC(), {CAR!r}, seed={seed})"
-            seconds, _ = time_process([sys.executable, "-c", script], scratch / f"python-{index}")
-            samples[f"Python script, {state} cache, s"].append(seconds)
-        samples["tiers --help, s"].append(time_process([COMMAND, "--help"], cache)[0])
-        samples["tiers eval, s"].append(time_process([COMMAND, "eval", out], cache)[0])
+    def _fresh(self):
+        return self._scratch / str(next(self._numbers))
 
+    def _script(self, name, *words, library="tiers", cache=None):
+        """What a script prints, as JSON, and how its process went."""
+        python = self._pythons.get(library, sys.executable)
+        timed = time_process([python, HERE / name, *words], cache or self._fresh())
+        return json.loads(timed.printed.splitlines()[-1]), timed
 
-def other_presets(scratch, samples):
-    for number, (job, rounds) in enumerate(PRESETS.items()):
-        for index in range(rounds):
-            out = scratch / f"preset-{number}-{index}"
-            train = [COMMAND, "train", *job.split(), "--seed", str(200 + index), "--out", out]
-            seconds, memory = time_process(train, f"{out}-cache")
-            samples[f"{job}, empty cache, s"].append(seconds)
-            samples[f"{job}, MB"].append(memory)
+    def presets(self, samples):
+        for index in self._rounds:
+            samples["yardstick, s"].append(self._script("yardstick.py", library="sb3")[0])
+            cache, other_cache = self._fresh(), self._fresh()
+            for offset, state in enumerate(["empty", "warm"]):
+                seed, out = 200 + 2 * index + offset, self._fresh()
+                timed = time_process(
+                    [COMMAND, "train", "hac", CAR, "--seed", seed, "--out", out], cache
+                )
+                samples.add(
+                    {
+                        f"hac, {state} cache, s": timed.seconds,
+                        f"hac, {state} cache, MB": timed.megabytes,
+                    }
+                )
+                timed = time_process([COMMAND, "eval", out, "--json"], cache)
+                success = json.loads(timed.printed)["seeds"][0]["success"]
+                samples.add({"tiers eval, s": timed.seconds, "success of those policies": success})
+                phases, timed = self._script("phases.py", "hac", CAR, "{}", "{}", cache=other_cache)
+                phases["whole"] = timed.seconds
+                samples.add({f"hac in Python, {state} cache, {k}, s": v for k, v in phases.items()})
+            samples["tiers --help, s"].append(time_process([COMMAND, "--help"], cache).seconds)
+        for job in PRESETS:
+            timed = time_process(
+                [COMMAND, "train", *job.split(), "--seed", 200, "--out", self._fresh()],
+                self._fresh(),
+            )
+            samples.add({f"{job}, s": timed.seconds, f"{job}, MB": timed.megabytes})
 
-
-def rates(pythons, samples):
-    for _ in range(ROUNDS):
-        for library, agents in RATES.items():
+    def rates(self, samples):
+        for _, (library, agents) in product(self._rounds, RATES.items()):
             for agent in agents:
-                rate = subprocess.check_output([pythons[library], HERE / "rate.py", library, agent])
-                samples[f"{library} {agent}, steps/s"].append(float(rate))
+                rate, _ = self._script("rate.py", library, agent, library=library)
+                samples[f"{library} {agent}, steps/s"].append(rate)
+        samples.add(self._script("matrix_share.py")[0])
 
+    def overheads(self, samples):
+        cache = self._fresh()
+        for _, part in product(self._rounds, ["calls", "scaling", "files", "ant"]):
+            samples.add(self._script("overheads.py", part, cache=cache)[0])
 
-def training_alone(samples):
-    # Imported late: a child's peak memory starts from that of its parent.
-    import tiers
+    def races(self, samples):
+        for index, (library, env, agent) in product(self._rounds, RACES):
+            home = library if library in ("tiers", "rejax") else "sb3"
+            result, _ = self._script("race.py", library, env, agent, 200 + index, library=home)
+            samples.add({f"{env}, {library} {agent}, {k}": v for k, v in result.items()})
 
-    def seconds(**arguments):
-        began = time.perf_counter()
-        tiers.train(tiers.HAC(), CAR, steps=30_000, **arguments)
-        return time.perf_counter() - began
+    def sizes(self, samples):
+        """Python with an empty cache, and then the command with the cache that it left."""
+        for (agent, env), backend, large in product(
+            TASKS.items(), ["compiled", "gymnasium"], [False, True]
+        ):
+            options = {"envs": 256, "rollout": 4} if large else {"envs": 1, "rollout": 64}
+            if agent not in ("hierq", "q", "needs"):
+                options |= (
+                    {"hidden": [160, 160], "batch": 192} if large else {"hidden": [24], "batch": 24}
+                )
+            if agent not in ("hierq", "q", "needs", "ppo"):
+                options |= {"replay": 200_000 if large else 20_000, "early_updates": 0}
+                options |= {"updates_per_step": 0.02}
+                if agent in ("hac", "hiro"):
+                    options["subgoal_updates_per_step"] = 0.002
+            seeds = 32 if large and backend == "compiled" else 1
+            arguments = {"steps": 20_000 if large else 2000, "seeds": seeds, "backend": backend}
+            name, cache = f"{agent}, {backend}, {'large' if large else 'small'}", self._fresh()
+            words = agent, env, json.dumps(options), json.dumps(arguments)
+            phases, timed = self._script("phases.py", *words, cache=cache)
+            samples.add(
+                {f"{name}, {k}, s": phases[k] for k in ("import", "trace", "compile", "run")}
+            )
+            flags = [
+                word
+                for key, value in (options | arguments | {"out": self._fresh()}).items()
+                for word in [
+                    "--" + key.replace("_", "-"),
+                    *(value if isinstance(value, list) else [value]),
+                ]
+            ]
+            warm = time_process([COMMAND, "train", agent, env, *flags], cache)
+            samples.add(
+                {
+                    f"{name}, MB": timed.megabytes,
+                    f"{name}, command with warm cache, s": warm.seconds,
+                }
+            )
 
-    def step_time(agent, steps, **arguments):
-        """Microseconds a step, over the last 20,000."""
-        metrics = tiers.train(agent, CAR, steps=steps, **arguments).metrics
-        return (metrics[-1]["seconds"] - metrics[-21]["seconds"]) / 20_000 * 10**6
+    def studies(self, samples):
+        out, path = self._fresh(), self._scratch / "study.toml"
+        agents = '[{ agent = "hac", levels = [1, 2, 3] }]'
+        path.write_text(
+            f'envs = ["{CAR}"]\nseeds = 5\nseed = 200\nsteps = 30000\nagents = {agents}'
+        )
+        timed = time_process([COMMAND, "study", path, "--out", out], self._fresh())
+        total = sum(
+            float(row["seconds"])
+            for row in csv.DictReader((out / "results.csv").read_text().splitlines())
+        )
+        samples.add({"study, s": timed.seconds, "its runs' total, s": total})
 
-    seconds()
-    for _ in range(ROUNDS):
-        samples["one seed, s"].append(seconds())
-        samples["eight seeds, s"].append(seconds(seeds=8))
-        for rows in (10**4, 10**6):
-            # Learning starts once the ring is full, so that batches are drawn from all of it.
-            agent = tiers.HAC(replay=rows, warmup=rows)
-            samples[f"step, full replay of {rows:,}, µs"].append(step_time(agent, rows + 30_000))
-        stepped = step_time(tiers.HAC(), 30_000, backend="gymnasium")
-        samples["step, Gymnasium driver, µs"].append(stepped)
+        many = self._fresh()
+        time_process([sys.executable, HERE / "many_runs.py", many], self._fresh())
+        for runs, folder in ((100, many / "0"), (1000, many)):
+            timed = time_process([COMMAND, "report", folder], self._fresh())
+            samples.add(
+                {f"report on {runs}, s": timed.seconds, f"report on {runs}, MB": timed.megabytes}
+            )
 
 
 def main():
+    parts = ["presets", "rates", "overheads", "races", "sizes", "studies"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", required=True, help="a Python that has Stable-Baselines3")
-    parser.add_argument("--rejax", required=True, help="a Python that has rejax")
+    parser.add_argument(
+        "parts", nargs="*", default=parts, help=f"by default all: {', '.join(parts)}"
+    )
+    parser.add_argument("--peers", required=True, help="a Python that has what peers.txt lists")
+    parser.add_argument("--rejax", required=True, help="a Python that has what rejax.txt lists")
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    samples = defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
-        whole_processes(arguments.peers, Path(scratch), samples)
-        other_presets(Path(scratch), samples)
-    rates({"sb3": arguments.peers, "rejax": arguments.rejax, "tiers": sys.executable}, samples)
-    training_alone(samples)
-
-    print("| What | Median | Range |\n|---|---|---|")
-    for name, values in samples.items():
-        print(f"| {name} | {median(values):.3g} | {min(values):.3g} to {max(values):.3g} |")
-    middle = {name: median(values) for name, values in samples.items()}
-    for name in middle:
-        if name.endswith("cache, s"):
-            share = middle[name] / middle["yardstick, s"]
-            print(f"{name[:-3]}: {share:.2f} yardsticks, or 1/{1 / share:.1f}")
-    print(f"eight seeds: {middle['eight seeds, s'] / middle['one seed, s']:.2f} times one")
-
-    machine = {"python": sys.version.split()[0], "jax": version("jax"), "cores": os.cpu_count()}
-    rounded = {name: [round(value, 3) for value in values] for name, values in samples.items()}
-    text = json.dumps(machine | rounded, indent=1, ensure_ascii=False)
-    (HERE / "results" / "speed.json").write_text(text + "\n", "utf-8")
+    for part in arguments.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            bench = Bench(
+                scratch, {"sb3": arguments.peers, "rejax": arguments.rejax}, arguments.rounds
+            )
+            getattr(bench, part)(samples := Samples(part))
+        samples.show_and_save()
 
 
 if __name__ == "__main__":

@@ -88,3 +88,9 @@ def test_actions_cover_uneven_bounds_and_never_exceed_them(distribution):
     tiers.train(tiers.PPO(distribution=distribution, hidden=[8]), env, steps=1000)
     assert all(action in space for action in env.actions)
     assert (np.ptp(env.actions, axis=0) > [0.9, 54]).all()
+
+
+def test_the_policy_stays_random_while_every_step_pays_the_same():
+    agent = tiers.PPO(envs=2, rollout=32, learning_rate=0.01, hidden=(8,))
+    run = tiers.train(agent, Corridor(cells=60), steps=3000)
+    assert run.metrics[-1]["entropy"] == pytest.approx(np.log(2), abs=1e-3)

@@ -1,6 +1,7 @@
 """Looking up `presets.toml`. Importing this does not import JAX."""
 
 import tomllib
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -13,13 +14,19 @@ class Preset(NamedTuple):
     options: dict[str, Any]
 
 
+@cache
 def all_presets() -> list[Preset]:
     rows = tomllib.loads(files("tiers").joinpath("presets.toml").read_text("utf-8"))["preset"]
     return [
-        Preset(**{"when": {}, "steps": None, "options": {}, **row, "env": env})
+        Preset(**{"when": {}, "steps": None, "options": {}, **row, "agent": agent, "env": env})
         for row in rows
-        for env in ([row["env"]] if isinstance(row["env"], str) else row["env"])
+        for agent in _listed(row["agent"])
+        for env in _listed(row["env"])
     ]
+
+
+def _listed(names: str | list[str]) -> list[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def look_up(agent: str, env: str | None, chosen: dict[str, Any]) -> tuple[dict[str, Any], Any]:

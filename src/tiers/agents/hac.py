@@ -102,7 +102,9 @@ class HAC(SubgoalSetting):
     penalty_share: float = option(0.02, "how often a missed test is replayed as its penalty")
 
     discount: float = option(0.98, "weight of the next step's value at level 0", 0, 0.9999)
-    subgoal_discount: float | None = option(None, "the same above; 1 - 1/horizon if unset")
+    subgoal_discount: float | None = option(
+        None, "the same above; 1 - 1/horizon if unset", 0, 0.9999
+    )
     squash_values: bool = option(False, "bound every value to [-horizon, 0] by a sigmoid")
 
     batch: int = inherited(ActorCritic, "batch", 64)
@@ -187,8 +189,11 @@ class HAC(SubgoalSetting):
             aim = aim._replace(practising=carry.aim.practising)
             goal = jnp.where(aim.practising, jnp.where(opening, drawn, carry.goal[-1]), goal)
         levels = acting.actors, self.geometry.spaces, carry._replace(aim=None), dice
+        last = carry.observation[0], observation, carry.action[0]
         _, carry = jax.lax.scan(decide, (goal, np.False_), levels, reverse=True)
-        return carry._replace(aim=aim), carry.action[0, : self.spec.actions.size]
+        action = self.unstalled(acting.normaliser, *last, carry.action[0])
+        actions = jnp.concatenate([action[None], carry.action[1:]])
+        return carry._replace(action=actions, aim=aim), action[: self.spec.actions.size]
 
     def roll(self, acting: Acting, key: Array) -> Dice:
         keys = jax.random.split(key)
@@ -273,9 +278,11 @@ class HAC(SubgoalSetting):
         return rows, reward, discount * ~(worst | rows.reached)
 
     def _lowest_value(self, level: Array) -> Array:
-        """Level 0 is never tested, so it can look further ahead than its own tries."""
-        bottom = self.horizon if self.squash_values else 1 / (1 - self.discount)
-        return -by_level(level, bottom, self.horizon)
+        """That of never arriving. Any higher, and far goals would all look alike."""
+        if self.squash_values:
+            return -by_level(level, self.horizon, self.horizon)
+        upper: Any = self.subgoal_discount
+        return -by_level(level, 1 / (1 - self.discount), 1 / (1 - upper))
 
     @property
     def record_metrics(self) -> tuple[str, ...]:

@@ -142,6 +142,9 @@ class HIRO(SubgoalSetting):
         [proposed] = geometry.subgoals(observation[None], choose(UPPER, goal)[None])
         subgoal = jnp.where(deciding, proposed, carry.goals[LOWER])
         goals, action = jnp.stack([subgoal, goal]), choose(LOWER, subgoal)
+        action = self.unstalled(
+            acting.normaliser, carry.observation, observation, carry.action, action
+        )
         holds = geometry.spaces.holds(jnp.stack([observation] * 2), goals)
         held = jnp.where(deciding, holds[LOWER] & ~holds[UPPER], carry.held)
         return Carry(observation, goals, action, carry.tries, held), action[

@@ -26,6 +26,8 @@ class Learners(NamedTuple):
     state: LearnerState
     normaliser: Normaliser
     returns: Normaliser  # the critic predicts them normalised, whatever the reward's scale
+    first_reward: Array
+    informed: Array  # some step has paid another reward than that, or has terminated
 
 
 class Acting(NamedTuple):
@@ -93,7 +95,8 @@ class PPO(Flat):
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
         normalisers = Normaliser.empty(self.layout.size), Normaliser.empty(1)
-        return Learners(self.learner.init(generator), *normalisers), self.memory.init()
+        arrays = self.learner.init(generator), *normalisers, np.zeros((), np.float32), np.False_
+        return Learners._make(arrays), self.memory.init()
 
     def acting(self, learners: Learners, *, training: bool) -> Acting:
         return Acting(learners.state.weights(training=training), learners.normaliser)
@@ -111,6 +114,12 @@ class PPO(Flat):
     ) -> tuple[Learners, Means]:
         rows = self.memory.read(memory, self.memory.newest(memory, self.rollout))
         samples, returns, value = self.samples(learners, rows)
+        first_reward = jnp.where(
+            learners.normaliser.count > 0, learners.first_reward, rows.reward[0]
+        )
+        informed = learners.informed | ((rows.reward != first_reward) | rows.terminated).any()
+        # Until then all policies are alike, and following the critic's noise would end exploration.
+        samples = samples._replace(advantage=samples.advantage * informed)
         size = self.envs * self.rollout
         batch = min(self.batch, size)
         # A fixed shuffle, turned at random and applied again, costs far less than a sort.
@@ -131,7 +140,7 @@ class PPO(Flat):
         # Updated last, so that the policy that is learned from is the one that acted.
         normaliser = learners.normaliser.update(rows.observation)
         means = Means(jnp.append(totals / count, value), jnp.ones(4, jnp.float32))
-        return Learners(state, normaliser, returns), means
+        return Learners(state, normaliser, returns, first_reward, informed), means
 
     def samples(self, learners: Learners, rows: Record) -> tuple[Samples, Normaliser, Array]:
         """What a rollout teaches; the returns' new moments; and their mean in this rollout."""

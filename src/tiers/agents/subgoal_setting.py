@@ -37,6 +37,9 @@ class SubgoalSetting(Reusable, ActorCritic):
     subgoal_updates_per_step: float = option(0.25, "`updates_per_step` above level 0", 0, 1000)
     subgoal_noise: float = option(0.03, "`noise` above level 0", 0, 2)
     random_subgoals: float = option(0.1, "`random_actions` above level 0")
+    stall: float = option(
+        0.0, "reverse an action that changed no observation by so many deviations"
+    )
 
     @property
     @abstractmethod
@@ -53,6 +56,15 @@ class SubgoalSetting(Reusable, ActorCritic):
         space = GoalSpace._make(field[None] for field in space)
         inputs = self.geometry.inputs(normaliser, space, observation[None], goal[None])
         return self.learner.act(actor, inputs)[0]
+
+    def unstalled(
+        self, normaliser: Normaliser, before: Array, after: Array, last: Array, action: Array
+    ) -> Array:
+        """`action`, unless the `last` changed nothing: without noise, it would stay so for ever."""
+        if not self.stall:
+            return action
+        change = jnp.diff(normaliser(jnp.stack([before, after])), axis=0)
+        return jnp.where(abs(change).max() < self.stall, jnp.where(last > 0, -1.0, 1.0), action)
 
     def exploration(self, acting: Acting, key: Array) -> Exploration:
         level = np.arange(self.depth)[:, None]

@@ -35,8 +35,12 @@ class Actions:
     def decoder(self) -> Decoder:
         low, high = np.array([self.low, self.high], self.dtype)
         middle, half_range = high / 2 + low / 2, high / 2 - low / 2
+        plain = (self.dtype, self.shape) == ("float32", (self.size,))
+        plain &= bool((middle - half_range >= low).all() and (middle + half_range <= high).all())
 
         def decode(choice: Any, numpy: Any = np) -> Any:
+            if plain and numpy is np:  # Each operation is a twentieth of a step's cost.
+                return middle + half_range * choice
             action = middle + half_range * choice.astype(low.dtype)
             # Rounding can carry the sum just past a bound.
             return numpy.minimum(numpy.maximum(action, low), high).reshape(self.shape)

@@ -42,6 +42,21 @@ class Part:
             for index, (first, count) in enumerate(self.categories)
         ]
 
+    def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
+        shape = None if self.categories or self.ranges else self.shape
+        view, path = piece.reshape(shape or -1), self.path
+
+        def write(observation: Any) -> None:
+            value = observation
+            for step in path:
+                value = value[step]
+            if type(value) is np.ndarray and value.shape == shape:
+                view[...] = value
+            else:
+                piece[:] = np.concatenate(self.flatten(observation, np))
+
+        return write
+
     def _values(self, observation: Any, numpy: Any) -> Any:
         for step in self.path:
             observation = observation[step]
@@ -95,12 +110,13 @@ class Observations:
     def writer(self, row: np.ndarray) -> Callable[[Any], None]:
         """A function that flattens into `row`, which takes less time than making a new array."""
         pieces = np.split(row, np.cumsum([part.size for part in self.parts])[:-1])
-        pairs = list(zip(self.parts, pieces, strict=True))
+        writers = [part.writer(piece) for part, piece in zip(self.parts, pieces, strict=True)]
+        if len(writers) == 1:
+            return writers[0]
 
         def write(observation: Any) -> None:
-            for part, piece in pairs:
-                values = part.flatten(observation, np)
-                piece[:] = values[0] if len(values) == 1 else np.concatenate(values)
+            for writer in writers:
+                writer(observation)
 
         return write
 

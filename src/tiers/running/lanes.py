@@ -4,6 +4,7 @@ A row holds the observation before and after any reset, the signals, and then re
 truncated, judged and success. Worker processes import this, so it does not import JAX.
 """
 
+import struct
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from tiers.envs.verdicts import Judge
 from tiers.errors import TaskError
 
 SCALARS = 5
+_FLAGS = struct.Struct("4f")
 
 
 class Wiring(NamedTuple):
@@ -55,10 +57,11 @@ class _Lane:
     def __init__(self, env: gymnasium.Env, wiring: Wiring, seed: int, row: np.ndarray) -> None:
         self._env, self._judge, self._decode = env, Judge(env), wiring.actions.decoder()
         size = wiring.layout.size
-        self._arrival, self._departure, self._signals, self._scalars = np.split(
-            row, [size, 2 * size, -SCALARS]
+        self._arrival, self._departure, self._signals, self._reward, flags = np.split(
+            row, [size, 2 * size, -SCALARS, 1 - SCALARS]
         )
         self._arrive, self._depart = map(wiring.layout.writer, (self._arrival, self._departure))
+        self._flags = flags.data
         self._signal_names = wiring.signal_names
         self._reset(seed)
 
@@ -68,8 +71,10 @@ class _Lane:
         self._arrive(observation)
         if self._signal_names:
             self._signals[:] = read_signals(self._signal_names, info)
-        self._scalars[:1] = reward
-        self._scalars[1:] = bool(terminated), bool(truncated), verdict is not None, bool(verdict)
+        self._reward[...] = reward
+        _FLAGS.pack_into(
+            self._flags, 0, bool(terminated), bool(truncated), verdict is not None, bool(verdict)
+        )
         if terminated or truncated:
             self._reset(None)
         else:
