@@ -8,6 +8,8 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 demo: $(VENV)/installed
 	$(BIN)/tiers train hac MountainCarContinuous-v0 --out $(DEMO)
 	$(BIN)/tiers eval $(DEMO)
+	$(BIN)/tiers report $(DEMO)
+	$(BIN)/tiers watch $(DEMO)
 
 test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -15,12 +17,15 @@ test: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
-benchmark: $(VENV)/installed .venv-peers/installed .venv-rejax/installed
+benchmark: $(VENV)/installed-dev .venv-peers/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python --rejax .venv-rejax/bin/python
 	$(BIN)/python benchmarks/needs_cost.py
 	rm -f benchmarks/results/*.csv
-	$(BIN)/python benchmarks/learning.py levels
-	$(BIN)/python benchmarks/learning.py departures
+	rm -rf runs/benchmark
+	$(BIN)/python benchmarks/claims.py runs/benchmark/hac
+	$(BIN)/tiers study studies/own_tasks.toml --out runs/benchmark/own
+	cp runs/benchmark/own/results.csv benchmarks/results/own_tasks.csv
+	$(BIN)/python benchmarks/departures.py
 	$(BIN)/python benchmarks/discrete.py
 	$(BIN)/python benchmarks/chain_curves.py
 	$(BIN)/python benchmarks/needs.py returns

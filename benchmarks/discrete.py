@@ -1,4 +1,4 @@
-"""h-DQN, HierQ and the flat baselines, with their presets, on seeds that nothing was tuned on.
+"""Runs studies/hdqn.toml, and also measures path lengths, discovery and held-out task lists.
 
 Prints a table and writes every seed to results/discrete.csv. Rows already there are kept, so delete
 the file to measure again. Words on the command line keep only the rows whose names hold them all.
@@ -6,6 +6,7 @@ the file to measure again. Words on the command line keep only the rows whose na
 
 import math
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from itertools import combinations
 
@@ -13,14 +14,13 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tables import measure_missing, with_interval
+from tables import measure_missing, settings_of, with_interval
 
 import tiers
 from tiers.envs.crafting import TASKS
+from tiers.envs.task import describe
 from tiers.running.policy import next_choice
 
-SEEDS = range(100, 110)
-FIRST_RESET = 10_000
 COLUMNS = ["task", "agent", "seed", "steps", "success", "return", "detour", "steps_to_80", "found"]
 
 # Of the lists of two to four tasks, one in five is for testing, and another was for tuning.
@@ -34,33 +34,17 @@ TAXI_SUBGOALS = [
     tiers.Subgoal("delivered", states=[s for s in range(500) if len({*[*decode(s)][2:]}) == 1]),
 ]
 
-# Each task's environment for training, that for testing, and its number of episodes.
-TASKS_BY_NAME = {
-    "Crafting": (tiers.CraftingWorld(), None, 500),
-    "Scratch": (tiers.CraftingWorldScratch(), None, 500),
-    "Held-out lists": (tiers.CraftingWorld(TRAINED_ON), tiers.CraftingWorld(HELD_OUT), 500),
-    "Rooms 15": (tiers.FourRooms(15), None, 1000),
-    "Rooms 21": (tiers.FourRooms(21), None, 500),
-    "Chain": (tiers.Chain(), None, 4000),
-    "Taxi": ("Taxi-v4", None, 1000),
-}
-FLAT = {"q": tiers.QLearning(), "dqn": tiers.DQN()}
-ON_ROOMS = FLAT | {f"hierq {levels}": tiers.HierQ(levels=levels) for levels in (1, 2, 3)}
-# The preset, tuned at size 15, does not learn size 21.
-PATIENT_DQN = tiers.DQN(
-    updates_per_step=0.1, epsilon_steps=200_000, learning_rate=3e-4, discount=0.97
-)
-AGENTS = {
-    "Crafting": {"dqn": tiers.DQN()},
-    "Scratch": {"dqn": tiers.DQN()},
-    "Held-out lists": {},
-    "Rooms 15": ON_ROOMS | {"hdqn, all cells": tiers.HDQN(discover=0)},
-    "Rooms 21": ON_ROOMS | {"dqn": PATIENT_DQN},
-    "Chain": FLAT,
-    "Taxi": {"hdqn, two subgoals": tiers.HDQN(subgoals=TAXI_SUBGOALS)},
-}
-AGENTS = {task: {"hdqn": tiers.HDQN()} | others for task, others in AGENTS.items()}
-STEPS = {("Taxi", "hdqn, two subgoals"): 150_000, ("Rooms 21", "dqn"): 900_000}
+
+@cache
+def settings():
+    """The study's, and two that a study file cannot say."""
+    study = settings_of("hdqn")
+    lists = {"env_kwargs": {"tasks": TRAINED_ON}, "backend": "compiled"}
+    taxi = {"agent": tiers.HDQN(subgoals=TAXI_SUBGOALS), "steps": 150_000}
+    return study | {
+        ("Held-out lists", "hdqn"): replace(study["Crafting", "hdqn"], **lists),
+        ("Taxi", "hdqn, two subgoals"): replace(study["Taxi", "hdqn"], **taxi),
+    }
 
 
 @cache
@@ -108,8 +92,9 @@ class Detour(gymnasium.Wrapper):
 
 def measure(job):
     task, name, seed = job
-    env, test_env, episodes = TASKS_BY_NAME[task]
-    test_env, first = test_env or env, []
+    setting, first = settings()[task, name], []
+    keywords = {"tasks": HELD_OUT} if task == "Held-out lists" else setting.env_kwargs
+    env = test_env = describe(setting.env, keywords, compiled_anyway=True).compiled
 
     def check(progress):
         policy = progress.policy
@@ -117,12 +102,14 @@ def measure(job):
             first.append(progress.steps)
 
     timed = task not in ("Chain", "Taxi")
-    steps, callback = STEPS.get((task, name)), check if timed else None
-    run = tiers.train(AGENTS[task][name], env, steps=steps, seed=seed, callback=callback)
+    how = {"steps": setting.steps, "backend": setting.backend, "env_kwargs": setting.env_kwargs}
+    run = tiers.train(
+        setting.agent, setting.env, seed=seed, callback=check if timed else None, **how
+    )
     detour = found = None
     if rooms := isinstance(env, tiers.FourRooms):
         test_env = Detour(gymnasium.make("tiers/FourRooms-v0", size=len(env.walls)))
-    [score] = run.evaluate(episodes, FIRST_RESET, test_env)["seeds"]
+    [score] = run.evaluate(setting.episodes, setting.eval_seed, test_env)["seeds"]
     if rooms:
         detour = round(test_env.taken / test_env.fewest, 4)
         if discovered := run.experience().get("discovered"):
@@ -132,9 +119,8 @@ def measure(job):
 
 
 def main():
-    pairs = [(task, name) for task in AGENTS for name in AGENTS[task]]
-    pairs = [pair for pair in pairs if all(word in " ".join(pair) for word in sys.argv[1:])]
-    jobs = {(*pair, seed): (*pair, seed) for pair in pairs for seed in SEEDS}
+    pairs = [pair for pair in settings() if all(word in " ".join(pair) for word in sys.argv[1:])]
+    jobs = {(*pair, seed): (*pair, seed) for pair in pairs for seed in settings()[pair].seeds}
     results = measure_missing("discrete", COLUMNS, jobs, measure)
 
     print("| Task | Agent | Steps | Success | Return | Detour | Steps to 80% | Hallways | Worst |")

@@ -1,6 +1,6 @@
 """PPO, TD3, TLA and Needs, on seeds that no setting was tuned on.
 
-`needs.py returns` scores each agent on Pendulum and repeats the paper's comparison. `needs.py
+`needs.py returns` runs studies/needs.toml, with quicker scoring than `tiers study` has. `needs.py
 ranked` tries every order of Courier's needs. Each prints tables and writes every seed to results/.
 Rows already there are kept, so delete the file to measure again.
 """
@@ -13,58 +13,16 @@ from statistics import fmean
 import gymnasium
 import jax
 import numpy as np
-from tables import interquartile_mean, measure_missing, with_interval
+from tables import measure_missing, settings_of, with_interval
 
 import tiers
 from tiers.envs.courier import NEEDS
 from tiers.presets import all_presets
 from tiers.running.policy import next_choice
+from tiers.viewing.statistics import interquartile_mean
 
 PENDULUM, OPTIMUM = "Pendulum-v1", -135.5
-OTHER_TASKS = "CartPole-v1", "MountainCarContinuous-v0"
 HEADLINES = "td3", "ours: plain", "ours: three levels", "tla", "needs on tla"
-ARMS = {"one level": {"levels": 1}, "three levels": {}, "untrained": {"signals": "untrained"}}
-
-
-def papers_ppo(env, layers):
-    """Every option that a preset might set is named."""
-    return tiers.PPO(
-        distribution="categorical" if env == "CartPole-v1" and layers == 2 else "beta",
-        hidden=(150,) * layers,
-        critic_hidden=(150, 150),
-        envs=1,
-        rollout=2048,
-        report_every=2048,
-        epochs=10,
-        batch=64,
-        learning_rate=2e-4,
-        decay_updates=0,
-        averaging=1,
-        discount=0.99,
-        trace_decay=0.95,
-        entropy_weight=0,
-        value_weight=0.5,
-    )
-
-
-def settings():
-    """By task and name: the agent, its steps (None: the preset's), and how many seeds."""
-    rows = {
-        (PENDULUM, "td3"): (tiers.TD3(), None, 20),
-        (PENDULUM, "tla"): (tiers.TLA(), None, 20),
-        (PENDULUM, "needs on tla"): (tiers.Needs(acting_agent="tla"), None, 20),
-    }
-    for env in (PENDULUM, *OTHER_TASKS):
-        ours, papers, seeds = (None, 120_000, 20) if env == PENDULUM else (100_000, 60_000, 10)
-        actor = papers_ppo(env, 2)
-        paper = {"acting_agent": actor, "rewarding_agent": papers_ppo(env, 4)}
-        rows[env, "ours: plain"] = tiers.PPO(), ours, seeds
-        rows |= {(env, f"ours: {arm}"): (tiers.Needs(**ARMS[arm]), ours, seeds) for arm in ARMS}
-        rows[env, "paper: plain"] = actor, papers, seeds
-        for arm, options in ARMS.items():
-            agent = tiers.Needs(multiply_costs=True, **paper, **options)
-            rows[env, f"paper: {arm}"] = agent, papers, seeds
-    return rows
 
 
 @cache
@@ -97,18 +55,18 @@ def on_pendulum(policy):
 
 def measure_return(job):
     env, name, seed = job
-    agent, steps, _ = settings()[env, name]
-    run = tiers.train(agent, env, steps=steps, seed=seed)
-    score = on_pendulum(run.policy()) if env == PENDULUM else run.evaluate(20)["seeds"][0]
+    setting = settings_of("needs")[env, name]
+    run = tiers.train(setting.agent, env, steps=setting.steps, seed=seed)
+    score = (
+        on_pendulum(run.policy()) if env == PENDULUM else run.evaluate(setting.episodes)["seeds"][0]
+    )
     area = fmean(row["return"] for row in run.metrics if row["episodes"])
     figures = score["return"], area, score.get("decisions"), score.get("repeated")
     return [*job, run.metrics[-1]["steps"], *(value and round(value, 3) for value in figures)]
 
 
 def returns():
-    jobs = [(*row, 100 + i) for row, (_, _, seeds) in settings().items() for i in range(seeds)]
-    # Ten seeds of every setting come before the comparison's other ten.
-    jobs.sort(key=lambda job: job[2] >= 110 and job[1] not in HEADLINES)
+    jobs = [(*row, seed) for row, setting in settings_of("needs").items() for seed in setting.seeds]
     columns = ["env", "setting", "seed", "steps", "return", "area", "decisions", "repeated"]
     results = measure_missing("needs", columns, {job: job for job in jobs}, measure_return)
 
@@ -129,7 +87,7 @@ def returns():
         cells = [name, f"{of('steps')[0]:,.0f}", middle(gaps), f"{gaps.max():.1f}", *rest]
         print("|", " | ".join(cells), "|")
     print("| Task | Setting | Steps | Final return | Less plain's | Area | Spread |")
-    for env, name in settings():
+    for env, name in settings_of("needs"):
         if ":" in name:
             of = partial(column, env, name)
             plain = column(env, name.split(":")[0] + ": plain", "return")

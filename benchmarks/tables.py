@@ -2,12 +2,13 @@
 
 import csv
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
-
 from tiers.running.machine import usable_cores
+from tiers.studies.design import Design
+from tiers.viewing.statistics import estimate
 
 
 def measure_missing(name, columns, jobs, measure):
@@ -28,18 +29,15 @@ def measure_missing(name, columns, jobs, measure):
     return read(path)
 
 
+@cache
+def settings_of(study):
+    """Those of a file in studies/, by the names of environment and agent."""
+    design = Design.read(Path(__file__).parents[1] / "studies" / f"{study}.toml")
+    return {(setting.env_name, setting.label): setting for setting in design.settings}
+
+
 def with_interval(values, statistic, style):
-    """The statistic, and its 95% percentile bootstrap interval over seeds."""
-    draws = statistic(np.random.default_rng(0).choice(values, (10_000, len(values))), axis=1)
-    low, high = np.quantile(draws, [0.025, 0.975], method="nearest")
-    text = f"{statistic(values):{style}} ({low:{style}} to {high:{style}})"
-    return text.replace("inf", "never")
-
-
-def interquartile_mean(values, axis=-1):
-    """The mean of the middle half."""
-    quarter = values.shape[axis] // 4
-    return np.sort(values, axis).take(range(quarter, values.shape[axis] - quarter), axis).mean(axis)
+    return format(estimate(values, statistic, resamples=10_000), style)
 
 
 def read(path):

@@ -151,10 +151,8 @@ class Plane(gymnasium.Env):
 
     action_space = Box(-1, 1, (2,))
 
-    def __init__(self, bounded=True):
-        box = (
-            Box(995, 1005, (2,), np.float64) if bounded else Box(-np.inf, np.inf, (2,), np.float64)
-        )
+    def __init__(self):
+        box = Box(995, 1005, (2,), np.float64)
         self.observation_space = Dict(observation=box, achieved_goal=box, desired_goal=box)
 
     def reset(self, *, seed=None, options=None):

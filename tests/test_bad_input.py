@@ -15,12 +15,14 @@ SHARED = Counter()
 
 
 class Camera(Counter):
-    observation_space = Box(0, 255, (256, 256, 3), np.uint8)
+    def __init__(self, side):
+        super().__init__()
+        self.observation_space = Box(0, 255, (side, side), np.uint8)
 
 
 @pytest.fixture(autouse=True)
 def nothing_compiled_or_written(monkeypatch, tmp_path):
-    monkeypatch.setattr("tiers.running.training._driver", lambda plan: pytest.fail("compiled"))
+    monkeypatch.setattr("tiers.running.training._driver", lambda *_: pytest.fail("compiled"))
     monkeypatch.chdir(tmp_path)
     yield
     assert not list(tmp_path.iterdir())
@@ -92,6 +94,19 @@ def nothing_compiled_or_written(monkeypatch, tmp_path):
         ("train td3 probes/Counter-v0 --backend compiled", "no compiled form"),
         ("train hac", "ENV"),
         ("eval nowhere", "not a run"),
+        ("resume nowhere", "not a run"),
+        ("watch nowhere", "not a run"),
+        ("report nowhere", "no run and no study"),
+        ("report . --out run.json", "end in .html"),
+        ("study nowhere.toml", "Cannot read nowhere.toml"),
+        (
+            'train td3 Pendulum-v1 --env-kwargs {"gravity":1}',
+            "unexpected keyword argument 'gravity'",
+        ),
+        ("train td3 Pendulum-v1 --env-kwargs [1]", "must be a table"),
+        (f"train hac {CAR} --frozen-levels 1", "need a run to reuse"),
+        (f"train hac {CAR} --checkpoint-every -1", "checkpoint_every must be"),
+        ("train hiro Pendulum-v1 --reward sparse", "no goal"),
         ("trian", "train"),
     ],
 )
@@ -100,6 +115,14 @@ def test_the_command_prints_one_line_and_fails(words, message, capsys):
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)
     assert message in printed.err
+
+
+def test_a_run_too_large_for_the_machine_is_refused_with_the_estimate(monkeypatch):
+    monkeypatch.setattr("tiers.running.machine.usable_memory", lambda: 1e9)
+    monkeypatch.setattr("tiers.running.machine.usable_cores", lambda: 8)
+    # 3 levels of a million rows of 15 numbers, for 8 seeds and 2 copies, and then the networks.
+    with pytest.raises(tiers.OptionError, match=r"needs 1\.8 GB of 1\.0"):
+        tiers.train(tiers.HAC(levels=3, replay=10**6), CAR, seeds=8, out="run")
 
 
 def with_goal(env, **fields):
@@ -122,7 +145,10 @@ def with_goal(env, **fields):
         (lambda: tiers.train(tiers.TD3(envs=2), Counter()), "function"),
         (lambda: tiers.train(tiers.TD3(), Counter(action_space=Box(0, np.inf))), "finite bounds"),
         (lambda: tiers.train(tiers.TD3(), lambda: SHARED, seeds=2), "a new one"),
-        (lambda: tiers.train(tiers.TD3(replay=10**7, hidden=[1]), Camera()), "fit in memory"),
+        (lambda: tiers.train(tiers.TD3(replay=10**7, hidden=[1]), Camera(100)), "fit in memory"),
+        (lambda: tiers.train(tiers.TD3(), Camera(101)), "ResizeObservation"),
+        (lambda: tiers.train(tiers.TD3(), Counter, env_kwargs={"length": 1}), "must be an id"),
+        (lambda: tiers.train(tiers.TD3(), CAR, env_kwargs={"a": object()}), "JSON can hold"),
         (lambda: gymnasium.make(CRAFT, tasks=["EatBred"]), "Did you mean 'EatBread'"),
         (lambda: gymnasium.make(CRAFT, tasks=[]), "at least one"),
         (lambda: gymnasium.make(CRAFT, objects={"tree": 93}), "99 objects, not 100"),
@@ -135,7 +161,6 @@ def with_goal(env, **fields):
         (lambda: tiers.train(tiers.QLearning(), Corridor(10**12)), "too large for memory"),
         (lambda: tiers.train(tiers.DQN(), Corridor(10**12)), "values"),
         (lambda: tiers.train(tiers.DQN(), Counter(action_space=MultiBinary(2))), "TransformAction"),
-        (with_goal(Plane(bounded=False)), "unbounded"),
         (with_goal(Plane(), key="observation"), "desired_goal"),
         (with_goal(Plane(), key="observaton", target=1000), "Did you mean 'observation'"),
         (with_goal(Line(), entries=[1], target=0), "from 0 to 0"),

@@ -101,7 +101,7 @@ def swept(script, agent, act, observe):
         position, terminated, truncated = script.step(time, position, float(action[0]))
         step = step_to([position, script.goals[time + 1]], terminated, truncated)
         carry, made = observe(carry, step)
-        rows, valid, closes = jax.tree.map(np.asarray, made)
+        rows, valid, closes, _ = jax.tree.map(np.asarray, made)
         for level in np.flatnonzero(valid):
             seen, goal, action, after, *flags = (field[level] for field in rows)
             move = action[0] * scale[level]
@@ -118,8 +118,10 @@ def test_sweeps_yield_the_records_of_the_recursion(levels, horizon, monkeypatch)
 
     monkeypatch.setattr(tiers.HAC, "propose", look_up)
     monkeypatch.setattr(tiers.HAC, "roll", lambda self, acting, dice: dice)
-    options = {"levels": levels, "horizon": horizon, "reach": 1, "goal": {"tolerance": 0.25}}
-    agent = fit(tiers.HAC(**options), Spaces())
+    options = {"levels": levels, "horizon": horizon, "reach": 1, "practice": False}
+    agent = fit(
+        tiers.HAC(goal={"low": -EDGE, "high": EDGE, "tolerance": 0.25}, **options), Spaces()
+    )
     act, observe = jax.jit(agent.act), jax.jit(agent.observe)
 
     top_rows = []

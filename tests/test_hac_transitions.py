@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from probes import Line, fit, key, step_to, stored
+from probes import Line, drive, fit, key, step_to, stored
 
 import tiers
 
@@ -14,6 +14,7 @@ def play(path, subgoal=5.0, tested=False, goal=9.0, ending=None, **options):
     """Replay after the top level proposes `subgoal` at 0, and the point then follows `path`."""
     space = tiers.Goal(target=goal, tolerance=0.25)
     options = {"reach": 1, "batch": 2000, "replay": 50, "discount": 0.9, **options}
+    options = {"proposal_share": 0, "penalty_share": 0.1, **options}
     agent = fit(tiers.HAC(horizon=HORIZON, goal=space, **options), Line())
     rings = jax.device_put(agent.init(np.random.default_rng(0))[1])
     carry = agent.start()
@@ -133,3 +134,35 @@ def test_absolute_subgoals_name_a_point_of_the_bounds():
     geometry = fit(tiers.HAC(goal=goal, relative_subgoals=False), Line()).geometry
     here, actions = np.ones((3, 1), np.float32), np.array([[-1], [0.5], [1]], np.float32)
     assert geometry.subgoals(here, actions).tolist() == [[0], [6], [8]]
+
+
+def test_a_share_of_missed_subgoals_is_replayed_as_proposed():
+    agent, rings = play([1, 2, 3], hindsight_goals=False, proposal_share=0.7)
+    assert transitions(agent, rings, 1) == {(0, 3, 3, 9, -1, 0.667), (0, 5, 3, 9, -1, 0.667)}
+    rows, *_ = agent.relabelled(rings, np.int32(1), key(0))
+    assert (rows.action == 0.5).mean() == pytest.approx(0.7, abs=0.03)
+
+
+def test_the_penalty_is_the_value_of_never_arriving():
+    played = play([1, 2, 3], tested=True, hindsight_goals=False, subgoal_discount=0.9)
+    assert (0, 5, 3, 9, -10, 0) in transitions(*played, 1)
+
+
+@pytest.mark.parametrize("practice", [True, False])
+def test_after_a_success_that_ends_nothing_it_practises_other_goals(practice):
+    goal = tiers.Goal(target=0, tolerance=1)
+    agent = tiers.HAC(levels=1, horizon=4, goal=goal, practice=practice, warmup=999, replay=200)
+    rows = stored((driven := drive(agent, Line(time_limit=10), 200))[0], driven[1].memory)
+    goals = rows.goal.reshape(20, 10)
+    # Every episode begins on the task's goal, and its first step cannot leave it.
+    assert (goals[:, 0] == 0).all() and rows.reached[::10].all()
+    assert (goals[:, 1] != 0).all() if practice else (goals == 0).all()
+    assert (rows.reached == (abs(rows.next_observation - rows.goal)[:, 0] <= 1)).all()
+
+
+def test_an_action_that_changed_nothing_is_reversed():
+    policy = tiers.Policy(
+        agent := fit(tiers.HAC(goal={"target": 9}, stall=0.1), Line()), agent.untrained_policy()
+    )
+    first, *rest = (policy(np.array([place])).item() for place in (2, 3, 3.05, 3.1))
+    assert max(abs(first), abs(rest[0])) < 0.1 and rest[1:] == [-np.sign(rest[0]), np.sign(rest[0])]

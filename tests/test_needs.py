@@ -126,10 +126,10 @@ class Overfull(tiers.Courier):
         (Counter(info={"safe": 1}, nan_at=7), ["safe"], "step 7 .* a reward that is NaN"),
     ],
 )
-def test_a_bad_signal_is_named_and_leaves_no_run(env, needs, message, tmp_path):
-    with pytest.raises(tiers.TiersError, match=message):
+def test_a_bad_signal_is_named_and_a_missing_one_leaves_no_run(env, needs, message, tmp_path):
+    with pytest.raises(tiers.TiersError, match=message) as caught:
         tiers.train(tiers.Needs(acting_agent=PPO, needs=needs), env, steps=50, out=tmp_path / "run")
-    assert not list(tmp_path.iterdir())
+    assert (tmp_path / "run").exists() == (caught.type is tiers.TrainingError)
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,10 @@ def actions_of(policy, reorder=dict):
 
 
 def test_the_folder_holds_json_csv_and_safetensors(saved):
-    weights = [f"seed-{seed}.safetensors" for seed in (4, 5, 6)]
-    assert sorted(p.name for p in saved.folder.iterdir()) == ["metrics.csv", "run.json", *weights]
+    weights = {
+        f"{kind}-{seed}.safetensors" for kind in ("seed", "checkpoint") for seed in (4, 5, 6)
+    }
+    assert {p.name for p in saved.folder.glob("[!.]*")} == {"metrics.csv", "run.json", *weights}
     record = json.loads((saved.folder / "run.json").read_text())
     assert (record["format"], record["steps"], record["backend"]) == (1, 1500, "compiled")
     assert record["versions"]["jax"] == jax.__version__
@@ -163,7 +165,7 @@ def test_an_interrupted_run_keeps_what_it_learned(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         agent = tiers.HAC(levels=3, **TINY)
         tiers.train(agent, PENDULUM, steps=10**8, seeds=5, out=tmp_path, callback=interrupt)
-    assert max(item.steps for item in tiers.load(tmp_path).trained) == 2000
+    assert max(item.steps for item in tiers.load(tmp_path).trained) >= 2000
 
 
 def test_a_nan_stops_training_with_its_step_and_keeps_the_last_good_weights(tmp_path):
@@ -181,8 +183,12 @@ def test_a_loss_that_overflows_is_not_blamed_on_the_environment():
 
 
 def test_a_run_that_never_began_leaves_no_folder(tmp_path):
-    with pytest.raises(tiers.TrainingError):
-        tiers.train(tiers.TD3(**TINY), Counter(nan_at=1), steps=25, out=tmp_path / "run")
+    class Outdated(Counter):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0]
+
+    with pytest.raises(tiers.TaskError, match=r"must return \(observation, info\)"):
+        tiers.train(tiers.TD3(**TINY), Outdated(), steps=25, out=tmp_path / "run")
     assert not list(tmp_path.iterdir())
 
 

@@ -112,5 +112,5 @@ def _tip(angle: Any) -> tuple[float, float]:
 def _with_rod(picture: np.ndarray, state: Array) -> np.ndarray:
     pivot = _SIZE / 2, _SIZE / 2
     stroke(picture, pivot, _tip(state[0]), 6, (60, 65, 80))
-    stroke(picture, pivot, pivot, 3, 255)
+    stroke(picture, pivot, pivot, 3, 200)
     return picture

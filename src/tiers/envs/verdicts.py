@@ -11,6 +11,7 @@ from tiers.envs.opening import wrappers
 
 # From an achieved goal, a desired one and a step's info, to whether that is success.
 GoalTest = Callable[[Any, Any, dict[str, Any]], bool]
+_GOAL_KEYS = "achieved_goal", "desired_goal"
 
 
 class Judge:
@@ -58,7 +59,7 @@ def goal_test_of(env: gymnasium.Env, observation: Any, info: dict[str, Any]) -> 
     offsets = [0, *(sign * 10.0**power for power in range(-9, 10) for sign in (1, -1))]
     try:
         values = {reward(goal + offset, goal, info) for offset in offsets}
-    except (NotImplementedError, LookupError, ValueError):
+    except (AssertionError, LookupError, NotImplementedError, TypeError, ValueError):
         # It takes only batches, or only goals that can occur.
         return None
     if len(values) != 2:
@@ -76,4 +77,5 @@ def _compute_reward_of(env: gymnasium.Env) -> Any:
 
 
 def _has_goal(space: gymnasium.Space) -> bool:
-    return isinstance(space, Mapping) and {"achieved_goal", "desired_goal"} <= set(space.keys())
+    parts: Any = space if isinstance(space, Mapping) else {}
+    return all(key in parts.keys() and parts[key].shape is not None for key in _GOAL_KEYS)  # noqa: SIM118

@@ -17,7 +17,7 @@ from tiers.agents.base import Agent
 from tiers.agents.options import as_data, is_grid, options_of
 from tiers.checks import known_names, number, whole_number
 from tiers.errors import OptionError, TiersError
-from tiers.running.machine import check_memory
+from tiers.running.machine import check_memory, usable_cores
 from tiers.running.plan import make_plan
 from tiers.running.run import LARGEST_SEED
 
@@ -148,7 +148,7 @@ def _settings(entry: Any, envs: list[dict[str, Any]], shared: dict[str, Any]) ->
 def _setting(label: str, env: dict[str, Any], agent: Agent, own: dict[str, Any]) -> Setting:
     run = own["steps"], own["seeds"], own["seed"], own["backend"]
     plan = make_plan(agent, env["id"], *run, env["kwargs"])
-    check_memory(plan.agent, MOST_RUNS)
+    check_memory(plan.agent, usable_cores())
     numbers = {name: whole_number(name, own[name], *limits) for name, limits in _WHOLE.items()}
     every, threshold = own["check_every"], own["threshold"]
     return Setting(

@@ -26,9 +26,11 @@ def interquartile_mean(values: np.ndarray, axis: int = -1) -> Any:
     return np.sort(values, axis).take(range(count // 4, count - count // 4), axis).mean(axis)
 
 
-def estimate(values: Any, statistic: Callable[..., Any] = interquartile_mean) -> Estimate:
+def estimate(
+    values: Any, statistic: Callable[..., Any] = interquartile_mean, resamples: int = _RESAMPLES
+) -> Estimate:
     values = np.asarray(values, float)
-    draws = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    draws = np.random.default_rng(0).choice(values, (resamples, len(values)))
     return Estimate(statistic(values, axis=0), *_interval(statistic(draws, axis=1)))
 
 

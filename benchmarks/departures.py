@@ -1,11 +1,9 @@
-"""How reliably and how soon HAC learns, on seeds that no setting was tuned on.
+"""Puts each of HAC's departures from the paper back, one at a time, on PendulumGoal.
 
-`learning.py levels` compares one, two and three levels. `learning.py departures` puts each of our
-departures from the paper back, one at a time. Each prints a table and writes every seed to
-results/. Rows already there are kept, so delete the file to measure again.
+Prints a table and writes every seed to results/departures.csv. Rows already there are kept, so
+delete the file to measure again.
 """
 
-import argparse
 import math
 
 import gymnasium
@@ -15,8 +13,7 @@ from tables import measure_missing, with_interval
 import tiers
 from tiers.running.evaluation import play
 
-CAR, PENDULUM = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0"
-BUDGETS = {CAR: 30_000, PENDULUM: 50_000}
+PENDULUM, STEPS = "tiers/PendulumGoal-v0", 20_000
 SEEDS = range(100, 120)
 EPISODES = 100
 COLUMNS = ["env", "setting", "seed", "steps", "success", "length", "steps_to_90"]
@@ -46,17 +43,7 @@ PAPER = {name: value for change in DEPARTURES.values() for name, value in change
     "action_penalty": 0,
 }
 
-# Each row is an environment, a name, the agent's options and the steps (None: the preset's).
-STUDIES = {
-    "levels": [
-        *((env, f"levels {n}", {"levels": n}, BUDGETS[env]) for env in BUDGETS for n in (1, 2, 3)),
-        (CAR, "levels 2, default steps", {}, None),
-    ],
-    "departures": [
-        (PENDULUM, name, options, 20_000)
-        for name, options in {"defaults": {}, **DEPARTURES, "the paper's settings": PAPER}.items()
-    ],
-}
+SETTINGS = {"defaults": {}, **DEPARTURES, "the paper's settings": PAPER}
 
 
 def reaches_90(policy, env):
@@ -69,9 +56,9 @@ def reaches_90(policy, env):
 
 
 def measure(job):
-    (name, setting, options, steps), seed = job
-    reports = []
-    run = tiers.train(tiers.HAC(**options), name, steps=steps, seed=seed, callback=reports.append)
+    (name, setting, seed), reports = job, []
+    agent = tiers.HAC(**SETTINGS[setting])
+    run = tiers.train(agent, name, steps=STEPS, seed=seed, callback=reports.append)
     [final] = run.evaluate(EPISODES)["seeds"]
     env = gymnasium.make(name)
     first = next((report.steps for report in reports if reaches_90(report.policy, env)), math.inf)
@@ -79,23 +66,16 @@ def measure(job):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=STUDIES)
-    study = parser.parse_args().study
-    jobs = {(*row[:2], seed): (row, seed) for row in STUDIES[study] for seed in SEEDS}
-    results = measure_missing(study, COLUMNS, jobs, measure)
+    jobs = [(PENDULUM, setting, seed) for setting in SETTINGS for seed in SEEDS]
+    results = measure_missing("departures", COLUMNS, {job: job for job in jobs}, measure)
 
-    print(
-        "| Task | Setting | Steps | Seeds at 95% | Mean success | Steps to 90% | Episode length |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for env, setting, *_ in STUDIES[study]:
-        rows = [row for row in results if (row["env"], row["setting"]) == (env, setting)]
+    print("| Setting | Seeds at 95% | Mean success | Steps to 90% | Episode length |")
+    print("|---|---|---|---|---|")
+    for setting in SETTINGS:
+        rows = [row for row in results if row["setting"] == setting]
         success, length, first = (np.array([float(r[c]) for r in rows]) for c in COLUMNS[4:])
         cells = [
-            env,
             setting,
-            f"{int(rows[0]['steps']):,}",
             f"{(success >= 0.95).sum()} of {len(rows)}",
             with_interval(success, np.mean, ".1%"),
             with_interval(first, np.median, ",.0f"),
