@@ -97,12 +97,14 @@ def shows(picture, colour):
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_a_film_draws_each_levels_subgoal(name, tmp_path):
+def test_a_film_draws_each_levels_subgoal(name, tmp_path, capfd):
     frames = frames_of(tiers.watch(SAVED / name, tmp_path / "film.gif", episodes=1))
     levels = {"hac": 3, "hiro": 2, "hierq": 2, "hdqn": 1}.get(name, 0)
     scene = frames[0][: -19 * (levels + 1) - 8]
     assert len(frames) > 1 and all(shows(scene, colour) for colour in GOAL_COLOURS[:levels])
     assert not shows(scene, GOAL_COLOURS[max(levels, 1)])
+    # XLA complains there if a policy cannot be one kernel.
+    assert not capfd.readouterr().err
 
 
 def test_a_subgoal_is_marked_where_the_thing_would_be():

@@ -46,7 +46,9 @@ class InternalCritic:
 
     def holds_at_goal(self, observations: Array) -> Array:
         """What would hold if the task's goal were achieved."""
-        return self.holds(observations.at[:, self._achieved].set(observations[:, self._desired]))
+        columns = np.arange(observations.shape[1])
+        columns[self._achieved] = self._desired
+        return self.holds(observations[:, columns])
 
     def task_moved(self, before: Array, after: Array) -> Array:
         columns = np.concatenate([self._desired, self._wanted])

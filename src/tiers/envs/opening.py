@@ -1,6 +1,8 @@
 """Building a Gymnasium environment from what the user passed. This does not import JAX."""
 
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
@@ -50,6 +52,13 @@ def time_limit_of(env: gymnasium.Env) -> int | None:
         if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
     ]
     return min(limits, default=None)
+
+
+def choose_opengl() -> str | None:
+    """MuJoCo's default needs a display on Linux. EGL does not, and draws in software if it must."""
+    if sys.platform == "linux" and "DISPLAY" not in os.environ:
+        os.environ.setdefault("MUJOCO_GL", "egl")
+    return os.environ.get("MUJOCO_GL")
 
 
 def wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:

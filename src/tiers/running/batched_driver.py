@@ -52,7 +52,7 @@ class BatchedDriver(CompiledDriver):
 
     def gather(self, starts: Sequence[Checkpoint]) -> tuple[loop.State, Any]:
         """Spare places are filled with the last seed."""
-        members = [start[:2] for start in [*starts, *starts[-1:] * (self.width - len(starts))]]
+        members = [start[:2] for start in [*starts, *[starts[-1]] * (self.width - len(starts))]]
         first, device = starts[0].state, next(self._turns)
         if not first.steps:
             members = [(state._replace(memory=None), world) for state, world in members]

@@ -86,7 +86,8 @@ class Cohort:
                     _check_environment(self._agent, self._driver.member(faults, index))
 
     def _report(self) -> list[Report]:
-        tallies, reports = np.array(self._state.tally), []
+        tallies: Any = np.array(self._state.tally)
+        reports = []
         kept, seconds = self._driver.kept(self._state), time.perf_counter() - self._began
         for index, seed in list(self._live.items()):
             (weights, counts), tally = self._driver.member((kept, tallies), index)

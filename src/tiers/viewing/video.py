@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tiers.checks import whole_number
 from tiers.envs.face import GymnasiumFace, build
-from tiers.envs.opening import EnvLike, time_limit_of
+from tiers.envs.opening import EnvLike, choose_opengl, time_limit_of
 from tiers.envs.palette import GOAL_COLOURS
 from tiers.envs.registry import TWINS
 from tiers.errors import OptionError, TaskError
@@ -46,6 +46,7 @@ def watch(
     path = (run.folder or Path()) / "watch.gif" if out is None else Path(out).expanduser()
     if path.suffix.lower() != ".gif":
         raise OptionError(f"The film is a GIF, so its name must end in .gif, not {path.name!r}.")
+    choose_opengl()
     with run.opener(env)() as opened:
         run.check_spaces(opened)
         name = type(opened.unwrapped).__name__
@@ -118,7 +119,7 @@ def _painter(env: gymnasium.Env) -> Painter:
         picture = Image.fromarray(artist.render(bare.state))
         for level, goal in reversed(list(enumerate(imagined))):
             if (place := artist.locate(bare.state, goal)) is not None:
-                ring = place[::-1], 8 + 4 * level
+                ring = place[::-1], 12 + 4 * level
                 ImageDraw.Draw(picture).circle(
                     *ring, outline=_colour(level, len(imagined)), width=3
                 )

@@ -1,13 +1,12 @@
 """Pictures of a MuJoCo model, with goals as markers, on machines with or without a display."""
 
-import os
-import sys
 from importlib import import_module
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from tiers.envs.opening import choose_opengl
 from tiers.envs.palette import GOAL_COLOURS
 from tiers.errors import TaskError
 
@@ -15,10 +14,10 @@ _SIZE = 400
 
 
 class Camera:
-    def __init__(self, model: Any, view: dict[str, Any]) -> None:
+    def __init__(self, model: Any, view: dict[str, Any], marker_radius: float) -> None:
         self._model, self._context = model, _open_context()
         self._scene, self._view = mujoco.MjvScene(model, 1000), mujoco.MjvCamera()
-        self._radius = view["distance"] / 60
+        self._radius = marker_radius
         for name, value in view.items():
             setattr(self._view, name, value)
         self._canvas = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
@@ -38,7 +37,7 @@ class Camera:
             self._model, posed, mujoco.MjvOption(), None, self._view, everything, scene
         )
         for rank, points in enumerate(goals):
-            size = np.full(3, self._radius * (0.7 if rank else 1))
+            size = np.full(3, self._radius * (0.8 if rank else 1))
             colour = np.array([*GOAL_COLOURS[rank], 200], np.float32) / 255
             for point in points:
                 sphere, upright = mujoco.mjtGeom.mjGEOM_SPHERE, np.eye(3).ravel()
@@ -57,10 +56,10 @@ class Camera:
 
 
 def _open_context() -> Any:
-    """MuJoCo's default needs a display on Linux. EGL does not, and draws in software if it must."""
-    headless = sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "MUJOCO_GL"}
+    # MuJoCo made its own choice when it was imported, which may have been too early.
+    module = f"mujoco.{kind}" if (kind := choose_opengl()) in ("egl", "osmesa") else "mujoco"
     try:
-        context = import_module("mujoco.egl" if headless else "mujoco").GLContext(_SIZE, _SIZE)
+        context = import_module(module).GLContext(_SIZE, _SIZE)
         context.make_current()
     except Exception as error:
         raise TaskError(

@@ -33,6 +33,7 @@ class Robot(gymnasium.Env, ABC):
     # The paper's subgoals, which add velocities.
     subgoal_space: Goal
     camera: dict[str, Any]
+    marker_radius = 0.4
     _state: np.ndarray
 
     def __init__(self, spec: Any, integrator: str, render_mode: str | None) -> None:
@@ -41,7 +42,8 @@ class Robot(gymnasium.Env, ABC):
         spec.option.integrator = _INTEGRATORS[integrator]
         self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        self.render_mode, self._camera = render_mode, None
+        self.render_mode = render_mode
+        self._camera: Any = None
         self.unstable_episodes = 0
         self._markers: list[np.ndarray] = []
 
@@ -103,9 +105,9 @@ class Robot(gymnasium.Env, ABC):
             return None
         from tiers.envs.robots.camera import Camera
 
-        self._camera = camera = self._camera or Camera(self.model, self.camera)  # type: ignore
+        self._camera = self._camera or Camera(self.model, self.camera, self.marker_radius)
         goals = [self.goal, *reversed(self._markers)]
-        return camera.picture(self.data, [self.points(goal) for goal in goals])
+        return self._camera.picture(self.data, [self.points(goal) for goal in goals])
 
     def close(self) -> None:
         if self._camera:

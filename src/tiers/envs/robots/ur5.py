@@ -55,6 +55,7 @@ class UR5Reacher(Robot):
         tolerance=(_NEAR, _NEAR, _NEAR, 2, 2, 2),
         angles=(0, 1, 2),
     )
+    marker_radius = 0.07
     camera = {"lookat": (0, 0, 0.15), "distance": 2.4, "azimuth": 135, "elevation": -35}  # noqa: RUF012
 
     def __init__(self, integrator: str = "euler", render_mode: str | None = None) -> None:
