@@ -1,5 +1,6 @@
 """Runs survive what happens to real processes."""
 
+import os
 import random
 import resource
 import signal
@@ -50,6 +51,7 @@ def test_thirty_kills_lose_nothing_and_double_no_row(tmp_path):
     resumed = tiers.resume(out, steps=total)
     assert same_run(resumed, tiers.train(*TINY["q"], steps=total, seeds=2, out=tmp_path / "whole"))
     assert len((out / "metrics.csv").read_text().splitlines()) == 1 + len(resumed.metrics)
+    assert sorted(os.listdir(out)) == sorted(os.listdir(tmp_path / "whole"))  # noqa: PTH208
 
 
 def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path):

@@ -174,8 +174,8 @@ def test_a_policy_needs_no_checkpoint_and_notices_a_flipped_bit(copy):
 def test_unwritten_replay_takes_no_room(tmp_path):
     tree = {"sparse": np.zeros((3, 100_001), "f4"), "full": np.ones(70_000, "i4"), "one": np.True_}
     tree["sparse"][[0, 1, 2], [0, 5000, -1]] = -0.0, 2, 3
-    (path := tmp_path / "file").write_bytes(tensor_files.encode(tree, {"a": "b"}, paged=True))
-    back, notes = tensor_files.decode(path, tree)
+    tensor_files.write(path := tmp_path / "file", tree, {"a": "b"}, sparse=True)
+    back, notes = tensor_files.read(path, tree)
     assert notes == {"a": "b"} and path.stat().st_size < 280_000 + 3 * 2**14 + 1000
     assert all(back[name].tobytes() == tree[name].tobytes() for name in tree)
 

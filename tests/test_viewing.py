@@ -77,6 +77,8 @@ def test_a_curve_weighs_rows_by_their_episodes():
     seed.rows = [{"steps": i, "episodes": n, "success": x} for i, (n, x) in enumerate(values, 1)]
     assert np.array(seed.curve("success")).tolist() == [[2, 4, 6, 8, 10, 12, 14, 16], [0.75] * 8]
     assert (seed.steps_to("success", 0.7), seed.steps_to("success", 0.8)) == (2, np.inf)
+    checks = {str(i): {"success": x} for i, x in enumerate([0.9, 0.2, 0.6, 0.8, 0.7, 0.9], 1)}
+    assert Seed(0, result={"checks": checks}).steps_to("success", 0.8) == 4
 
 
 @pytest.mark.parametrize("kind", ["png", "svg"])

@@ -50,7 +50,7 @@ class RunFolder:
         self._record = self.path / "run.json"
         self._metrics = self.path / "metrics.csv"
         self._lock = self.path / ".lock"
-        self._appending, self._encoding = Lock(), Lock()
+        self._appending = Lock()
 
     def check_unused(self) -> None:
         with blame("write", self.path):
@@ -100,12 +100,14 @@ class RunFolder:
 
     def discard(self) -> None:
         """Undoes `create`, so that a run which never began does not block its next try."""
-        for path in [
-            self._record,
-            self._metrics,
-            *self.path.glob("*.safetensors"),
-            *self.path.glob("*.partial"),
-        ]:
+        self.sweep()
+        for path in [self._record, self._metrics, *self.path.glob("*.safetensors")]:
+            with suppress(OSError):
+                path.unlink()
+
+    def sweep(self) -> None:
+        """Removes what a kill left half written: by us, or by safetensors."""
+        for path in [*self.path.glob("*.partial"), *self.path.glob(".tmp??????")]:
             with suppress(OSError):
                 path.unlink()
 
@@ -165,16 +167,14 @@ class RunFolder:
             os.fsync(file.fileno())
         tree = {"state": checkpoint.state, "world": checkpoint.world}
         notes = self._notes(trained) | {"seconds": repr(checkpoint.seconds)}
-        # One at a time, since each takes copies of replay.
-        with self._encoding:
-            data = tensor_files.encode(tree, notes, paged=True)
-            replace_file(self._file("checkpoint", trained.seed), data)
+        with replacing(self._file("checkpoint", trained.seed)) as path:
+            tensor_files.write(path, tree, notes, sparse=True)
         self.save_policy(trained)
 
     def save_policy(self, trained: Trained) -> None:
         tree = {"policy": trained.weights, "counts": trained.counts}
-        data = tensor_files.encode(tree, self._notes(trained), paged=False)
-        replace_file(self._file("seed", trained.seed), data)
+        with replacing(self._file("seed", trained.seed)) as path:
+            tensor_files.write(path, tree, self._notes(trained), sparse=False)
 
     def read_policy(self, seed: int, weights: Any, counts: Any) -> Trained:
         """Shaped as `weights` and `counts` are."""
@@ -189,7 +189,7 @@ class RunFolder:
     def _read(self, kind: str, seed: int, like: Any) -> tuple[Any, dict[str, str]]:
         path = self._file(kind, seed)
         with blame("read", path, ValueError):
-            tree, notes = tensor_files.decode(path, like)
+            tree, notes = tensor_files.read(path, like)
         if (notes["run"], notes["seed"]) != (self._seal, str(seed)):
             raise RunError(
                 f"{path} does not fit {self._record}: one was edited, or comes from another run."
@@ -216,12 +216,21 @@ def _as_csv(rows: list[list[Any]]) -> bytes:
 
 
 def replace_file(path: Path, data: bytes) -> None:
+    with replacing(path) as unfinished:
+        unfinished.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Lends a path to write, which then takes the place of `path` all at once."""
     unfinished = path.with_name(f"{path.name}.partial")
     with blame("write", path):
         try:
-            with unfinished.open("wb") as file:
-                file.write(data)
-                file.flush()
+            unfinished.touch()
+            mode = unfinished.stat().st_mode
+            yield unfinished
+            unfinished.chmod(mode)  # safetensors makes its files private.
+            with unfinished.open("ab") as file:
                 os.fsync(file.fileno())
             unfinished.replace(path)
         finally:

@@ -12,8 +12,8 @@ import numpy as np
 from tiers.agents.base import Agent
 from tiers.errors import OptionError
 
-# Writing a checkpoint takes up to this many copies of one seed's state.
-_COPIES_TO_SAVE = 2
+# Reading a checkpoint takes up to this many copies of one seed's state.
+_COPIES_TO_RESUME = 2
 _MOST_ON_A_DEVICE = 4096
 
 
@@ -40,12 +40,12 @@ def check_memory(agent: Agent, seeds: int) -> None:
         raise OptionError(f"This run does not fit in memory ({error}). {mend}") from None
     at_once = min(seeds, usable_cores())
     state, policy = _bytes((learners, memory)), _bytes(agent.acting(learners, training=False))
-    needed = (at_once + _COPIES_TO_SAVE) * state + seeds * policy
+    needed = (at_once + _COPIES_TO_RESUME) * state + seeds * policy
     if needed > usable_memory():
         raise OptionError(
             f"This run does not fit in memory: it needs {needed / 1e9:,.1f} GB of "
             f"{usable_memory() / 1e9:,.1f}, at {state / 1e9:,.1f} GB for each of the {at_once} "
-            f"seeds that run at once and for {_COPIES_TO_SAVE} copies while saving. {mend}"
+            f"seeds that run at once and for {_COPIES_TO_RESUME} copies to resume. {mend}"
         )
 
 

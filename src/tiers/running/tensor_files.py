@@ -1,7 +1,9 @@
-"""A tree of arrays as the bytes of a safetensors file, with a checksum, and without its zeros."""
+"""A tree of arrays as a safetensors file, with a checksum, and without its zeros."""
 
 import json
+import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-# Replay is mostly unwritten for most of a run. A large array is cut into pages of this many
-# bytes, and NAME holds only those that NAME.pages flags, and then the remainder.
+# Replay is mostly unwritten for most of a run. Of a large array, only the stretches of pages that
+# are not all zeros are kept, as NAME@OFFSET. They are views, since copying costs more than writing.
 _PAGE = 2**14
 _LARGE = 2**18
 
@@ -20,19 +22,21 @@ class Damage(ValueError):
     """The file is not what was written."""
 
 
-def encode(tree: Any, notes: dict[str, str], *, paged: bool) -> bytes:
+def write(path: Path, tree: Any, notes: dict[str, str], *, sparse: bool) -> None:
     tensors = {}
     for name, leaf in _by_name(tree).items():
-        tensors[name] = array = np.asarray(leaf, order="C")
-        if paged and array.nbytes >= _LARGE:
-            pages, rest = _pages(array)
-            tensors[f"{name}.pages"] = used = pages.max(1) > 0
-            if not used.all():
-                tensors[name] = np.concatenate([pages[used].ravel(), rest])
-    return safetensors.numpy.save(tensors, notes | {"crc32": _checksum(tensors, notes)})
+        array = np.asarray(leaf, order="C")
+        if sparse and array.nbytes >= _LARGE:
+            tensors |= {f"{name}@{start}": piece for start, piece in _stretches(array)}
+        else:
+            tensors[name] = array
+    try:
+        safetensors.numpy.save_file(tensors, path, notes | {"crc32": _checksum(tensors, notes)})
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
 
 
-def decode(path: Path, like: Any) -> tuple[Any, dict[str, str]]:
+def read(path: Path, like: Any) -> tuple[Any, dict[str, str]]:
     """The tree, which must be shaped as `like` is, and its notes."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -42,25 +46,32 @@ def decode(path: Path, like: Any) -> tuple[Any, dict[str, str]]:
         raise Damage(str(error)) from error
     if notes.pop("crc32", None) != _checksum(tensors, notes):
         raise Damage("its checksum does not match")
+    pieces: dict[str, list[tuple[int, np.ndarray]]] = {}
+    for name, _, start in (key.rpartition("@") for key in tensors if re.search(r"@\d+$", key)):
+        pieces.setdefault(name, []).append((int(start), tensors[f"{name}@{start}"]))
     leaves = []
     for name, expected in _by_name(like).items():
-        leaf, used = tensors.get(name), tensors.get(f"{name}.pages")
-        if leaf is not None and used is not None and not used.all():
-            whole = np.zeros(expected.shape, expected.dtype)
-            pages, rest = _pages(whole)
-            if len(used) == len(pages):
-                pages[used], rest[:] = _pages(leaf)
-                leaf = whole
+        leaf = tensors.get(name)
+        if name in pieces and max(s + len(piece) for s, piece in pieces[name]) == expected.nbytes:
+            leaf = np.zeros(expected.shape, expected.dtype)
+            for offset, piece in pieces[name]:
+                _bytes(leaf)[offset : offset + len(piece)] = piece
         if leaf is None or (leaf.shape, leaf.dtype) != (expected.shape, expected.dtype):
             raise Damage(f"{name} does not fit the agent in run.json")
         leaves.append(leaf)
     return jax.tree.unflatten(jax.tree.structure(like), leaves), notes
 
 
-def _pages(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    data = array.reshape(-1).view(np.uint8)
-    end = len(data) - len(data) % _PAGE
-    return data[:end].reshape(-1, _PAGE), data[end:]
+def _stretches(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The last page is always kept, and so tells the array's size."""
+    data = _bytes(array)
+    pages = data[: (len(data) - 1) // _PAGE * _PAGE].reshape(-1, _PAGE)
+    edges = np.flatnonzero(np.diff([False, *(pages.max(1) > 0), True, False])) * _PAGE
+    return ((start, data[start:end]) for start, end in edges.reshape(-1, 2).tolist())
+
+
+def _bytes(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
 
 
 def _checksum(tensors: dict[str, np.ndarray], notes: dict[str, str]) -> str:

@@ -126,6 +126,7 @@ def resume(
         whole_number("steps, the total with those done,", plan.steps, max(reached.values()), 2e9)
         total = plan.steps if plan.steps == saved.steps else -1
         metrics = folder.read_metrics(reached, agent.stride, total)
+        folder.sweep()
         for trained in latest.values():
             folder.save_policy(trained)
         folder.write_record(saved.record | {"steps": plan.steps})

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import gymnasium
@@ -70,8 +71,10 @@ class Seed:
         return float(values[steps > 0.9 * steps[-1]].mean()) if len(steps) else None
 
     def steps_to(self, measure: str, threshold: float) -> float:
+        """One point may get there by luck, so its mean with the next two must as well."""
         steps, values = self.curve(measure)
-        return float(min(steps[values >= threshold], default=math.inf))
+        lasting = [min(value, fmean(values[i : i + 3])) for i, value in enumerate(values)]
+        return float(min(steps[np.round(lasting, 9) >= threshold], default=math.inf))
 
 
 @dataclass
