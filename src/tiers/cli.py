@@ -21,6 +21,8 @@ def main() -> NoReturn:
     # Importing and tracing make many objects and little garbage; collecting less saves a tenth.
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A user's names may be more than the terminal's encoding has.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run_command(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
