@@ -74,13 +74,15 @@ class Referee:
 
     def _is_good(self, make_policy):
         import gymnasium
+        import numpy as np
 
         env, slack = gymnasium.make(self.name), 0
         best = {PENDULUM: 0, POLE: 500, MAZE: 1}[self.name]
         for seed in range(self.episodes):
             observation, act, score, ended = env.reset(seed=seed)[0], make_policy(), 0, False
             while not ended:
-                observation, reward, terminated, truncated, _ = env.step(act(observation))
+                action = np.reshape(act(observation), env.action_space.shape)[()]
+                observation, reward, terminated, truncated, _ = env.step(action)
                 score += reward
                 ended = terminated or truncated or (self.name == MAZE and score)
             slack += best - score
@@ -136,7 +138,7 @@ def of_rejax(referee, agent, seed):
     while True:
         state = train(train_state=state)[0]
         referee.check(
-            int(state.global_step), lambda s=state: lambda x: np.asarray(act(s, x, next(keys)))[()]
+            int(state.global_step), lambda s=state: lambda x: np.asarray(act(s, x, next(keys)))
         )
 
 

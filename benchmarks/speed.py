@@ -93,6 +93,9 @@ class Bench:
 
     def races(self, samples):
         for index, (library, env, agent) in product(self._rounds, RACES):
+            # A peer that is far behind is timed once.
+            if index and samples[f"{env}, {library} {agent}, s"][0] > 20:
+                continue
             home = library if library in ("tiers", "rejax") else "sb3"
             result, _ = self._script("race.py", library, env, agent, 200 + index, library=home)
             samples.add({f"{env}, {library} {agent}, {k}": v for k, v in result.items()})
