@@ -195,3 +195,18 @@ def test_a_hopeless_run_is_told_from_its_own_metrics():
     far, wide = findings(tiers.Goal(low=50, high=60)), findings(tiers.Goal(tolerance=90))
     assert "Level 1 has never seen the goal" in far and "Level 0 reaches only 0%" in far
     assert "100% of the subgoals of level 1 hold already" in wide and "hold already" not in far
+
+
+def test_tasks_that_differ_only_in_their_ranges_share_no_program():
+    class Numbered(Counter):
+        def __init__(self, first):
+            super().__init__(length=2, action_space=Discrete(2))
+            self.observation_space = Box(first, first + 9, (1,), np.int64)
+
+    visits = [
+        tiers.train(tiers.QLearning(), Numbered(first), steps=50).experience()["visits"][
+            "observation"
+        ]
+        for first in (0, -3)
+    ]
+    assert [np.flatnonzero(counts).tolist() for counts in visits] == [[1, 2], [4, 5]]

@@ -235,3 +235,13 @@ def test_a_saved_keyword_cannot_name_code(copy):
     (copy / "run.json").write_text(json.dumps(record | {"env_kwargs": {"env": "this:s"}}))
     with pytest.raises(tiers.OptionError, match="no bundled task"):
         tiers.load(copy).evaluate(1)
+
+
+def test_a_mistake_that_shows_late_keeps_the_checkpoints_before_the_first_report(tmp_path):
+    class Forgetful(Counter):
+        def reset(self, **arguments):
+            return super().reset(**arguments) if len(self.actions) < 100 else None
+
+    with pytest.raises(tiers.TaskError, match="reset"):
+        tiers.train(TD3, Forgetful(), steps=500, out=tmp_path, checkpoint_every=0)
+    assert tiers.load(tmp_path).trained[0].steps > 0

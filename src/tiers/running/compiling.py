@@ -3,15 +3,19 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax import Array
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from jax.experimental.xla_metadata import set_xla_metadata
+
+from tiers.agents.base import Agent
+
+Built = TypeVar("Built")
 
 _CPU_OPTIONS: dict[str, Any] = {
     # Compiles faster than the default level, and runs as fast.
@@ -56,6 +60,12 @@ def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Callable[..., Any]:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiers"
+
+
+def once_for_each_agent(build: Callable[[Agent], Built]) -> Callable[[Agent], Built]:
+    """Remembers the last few. Equal agents may differ in the ranges of their whole numbers."""
+    remembered = lru_cache(maxsize=16)(lambda agent, _: build(agent))
+    return lambda agent: remembered(agent, repr(agent.spec))
 
 
 @cache

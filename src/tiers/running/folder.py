@@ -51,6 +51,7 @@ class RunFolder:
         self._metrics = self.path / "metrics.csv"
         self._lock = self.path / ".lock"
         self._appending = Lock()
+        self.has_progress = False  # Whether anything learned was saved through this object.
 
     def check_unused(self) -> None:
         with blame("write", self.path):
@@ -175,6 +176,7 @@ class RunFolder:
         tree = {"policy": trained.weights, "counts": trained.counts}
         with replacing(self._file("seed", trained.seed)) as path:
             tensor_files.write(path, tree, self._notes(trained), sparse=False)
+        self.has_progress |= trained.steps > 0
 
     def read_policy(self, seed: int, weights: Any, counts: Any) -> Trained:
         """Shaped as `weights` and `counts` are."""

@@ -6,7 +6,6 @@ and all that changes from step to step goes in as one vector and comes out as on
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
 from typing import Any
 
 import gymnasium
@@ -19,7 +18,7 @@ from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.running import loop
-from tiers.running.compiling import compile_for, compile_small
+from tiers.running.compiling import compile_for, compile_small, once_for_each_agent
 from tiers.running.driver import Driver
 from tiers.running.folder import Checkpoint
 from tiers.running.lanes import SCALARS, Wiring, news_width
@@ -37,7 +36,7 @@ class GymnasiumDriver(Driver):
         self._wiring = Wiring(
             task.open, agent.layout, agent.spec.actions, agent.signal_names, registered
         )
-        self._programs = _Programs(agent)
+        self._programs = _programs_of(agent)
 
     def world(self, generator: np.random.Generator) -> np.ndarray:
         """Each environment's seed, far above the small ones that evaluation uses."""
@@ -98,7 +97,6 @@ class GymnasiumDriver(Driver):
             yield advance
 
 
-@lru_cache(maxsize=8)
 class _Programs:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -147,6 +145,9 @@ class _Programs:
         memory, _ = jax.lax.scan(store, memory, records)
         state = loop.learn(self._agent, self.with_small_part(learners, memory, small))
         return (state.learners, state.memory), self.small.pack(_small_part(state), jnp)
+
+
+_programs_of = once_for_each_agent(_Programs)
 
 
 def _read_news(agent: Agent, news: Any) -> tuple[Step, Any]:

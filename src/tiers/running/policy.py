@@ -1,7 +1,7 @@
 """A trained policy, for the environment's own observations and actions."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jax import Array
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.errors import TaskError
-from tiers.running.compiling import compile_small, start_jax
+from tiers.running.compiling import compile_small, once_for_each_agent, start_jax
 from tiers.running.loop import typed_like
 from tiers.running.packing import Packer
 
@@ -92,7 +92,7 @@ class _Box(NamedTuple):
         return cls(agent.start(), observation, agent.spec.actions.no_choice(), np.int32(0))
 
 
-@lru_cache(maxsize=16)
+@once_for_each_agent
 def _compile(agent: Agent) -> tuple[Callable[..., Any], Packer]:
     start_jax()
     packer = Packer(_Box.of(agent))

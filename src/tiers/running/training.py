@@ -87,11 +87,10 @@ def train(
             starts = zip(plan.seeds, map(start, plan.seeds), strict=True)
             pairs = ((trained_from(plan.agent, seed, s.state), s) for seed, s in starts)
             folder.create(plan.record(), _columns(plan.agent), pairs)
-        metrics: list[Row] = []
         try:
-            return _carry_out(plan, driver, folder, start, {}, metrics, pace, callback)
+            return _carry_out(plan, driver, folder, start, {}, [], pace, callback)
         except TaskError:
-            if folder and not metrics:
+            if folder and not folder.has_progress:
                 folder.discard()
             raise
 
