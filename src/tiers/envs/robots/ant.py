@@ -44,7 +44,7 @@ class Ant(Robot):
                     pos=[*place[::turn], _WALL_HEIGHT / 2],
                     size=[*size[::turn], _WALL_HEIGHT / 2],
                     conaffinity=1,
-                    rgba=[0.3, 0.33, 0.38, 1],
+                    rgba=[0.1, 0.13, 0.2, 0.55],  # Subgoals inside a wall show through.
                 )
         super().__init__(spec, integrator, render_mode)
 
