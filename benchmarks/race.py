@@ -133,7 +133,7 @@ def of_rejax(referee, agent, seed):
     trainer = trainer.replace(eval_callback=lambda *_: ())
     train, act = jax.jit(trainer.train), jax.jit(lambda s, x, k: trainer.make_act(s)(x, k))
     state = jax.jit(trainer.init_state)(jax.random.PRNGKey(seed))
-    # Its policies can only be sampled.
+    # Its `make_act` samples.
     keys = (np.array([seed, count], np.uint32) for count in range(2**32))
     while True:
         state = train(train_state=state)[0]

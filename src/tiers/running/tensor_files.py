@@ -23,7 +23,7 @@ class Damage(ValueError):
 
 
 def write(path: Path, tree: Any, notes: dict[str, str], *, sparse: bool) -> None:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for name, leaf in _by_name(tree).items():
         array = np.asarray(leaf, order="C")
         if sparse and array.nbytes >= _LARGE:
