@@ -1,10 +1,13 @@
 import os
+import signal
 
 import jax
 import pytest
 
 # A forgotten axis then fails, instead of broadcasting into a wrong result.
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# A shell starts a background job with Ctrl-C ignored, and its children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,14 @@ COMMAND = str(Path(sys.executable).with_name("tiers"))
 SLOW = "probes:probes/Slow-v0"
 
 
+@contextmanager
 def start(*words, **options):
-    words = [COMMAND, *map(str, words)]
-    return subprocess.Popen(
-        words, stderr=subprocess.PIPE, text=True, cwd=Path(__file__).parent, **options
-    )
+    options |= {"stderr": subprocess.PIPE, "text": True, "cwd": Path(__file__).parent}
+    with subprocess.Popen([COMMAND, *map(str, words)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def wait_until(condition, process):
