@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from tiers.agents.base import Agent
 from tiers.envs.protocol import JaxEnv
@@ -45,7 +44,7 @@ class BatchedDriver(CompiledDriver):
         )
         programs, self._kept = {}, {}
         for device in self._devices:
-            shapes = jax.tree.map(partial(self._shape, device), example)
+            shapes = jax.tree.map(partial(self._shape, jax.device_put(0, device).sharding), example)
             programs[device] = compile_for(rollouts, shapes, np.int32(0), donate=0)
             self._kept[device] = compile_for(kept, shapes[0])
         return lambda both, count: programs[both[0].steps.device](both, count)
@@ -72,6 +71,5 @@ class BatchedDriver(CompiledDriver):
     def kept(self, state: loop.State) -> Any:
         return jax.tree.map(np.array, self._kept[state.steps.device](state))
 
-    def _shape(self, device: Any, leaf: np.ndarray) -> jax.ShapeDtypeStruct:
-        shape = self.width, *leaf.shape
-        return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=SingleDeviceSharding(device))
+    def _shape(self, sharding: Any, leaf: np.ndarray) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.width, *leaf.shape), leaf.dtype, sharding=sharding)
