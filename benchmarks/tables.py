@@ -10,13 +10,15 @@ from tiers.running.machine import usable_cores
 from tiers.studies.design import Design
 from tiers.viewing.statistics import estimate
 
+RESULTS = Path(__file__).parent / "results"
+
 
 def measure_missing(name, columns, jobs, measure):
     """Every row of results/NAME.csv, after running the jobs that have none yet.
 
     `jobs` maps the first three cells of a row to what `measure` needs to make it.
     """
-    path = Path(__file__).parent / "results" / f"{name}.csv"
+    path = RESULTS / f"{name}.csv"
     if not path.exists():
         path.write_text(",".join(columns) + "\n")
     done = {tuple(row.values())[:3] for row in read(path)}
