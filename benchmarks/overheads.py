@@ -16,7 +16,7 @@ import numpy as np
 
 import tiers
 from tiers.running import loop
-from tiers.running.compiling import compile_for, start_jax
+from tiers.running.compiling import Recipe, compile_all, start_jax
 from tiers.running.folder import RunFolder
 from tiers.running.machine import usable_cores
 
@@ -114,7 +114,7 @@ def ant():
         bare_physics = max(pool.map(physics, range(cores))) / cores
     state = loop.initial_state(agent, np.random.default_rng(0))._replace(steps=np.int32(steps))
     state.memory.written[:] = 1000
-    learn = compile_for(lambda state: loop.learn(agent, state).learners, state)
+    [learn] = compile_all(Recipe(lambda state: loop.learn(agent, state).learners, (state,)))
     state = jax.device_put(state)
     rounds = timeit.repeat(lambda: jax.block_until_ready(learn(state)), number=1, repeat=40)
     updates = median(rounds) / (agent.envs * agent.rollout) * 10**6

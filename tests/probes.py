@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 import tiers
+from tiers.chance import as_key
 from tiers.envs.protocol import Step
 from tiers.envs.task import describe
-from tiers.keys import as_key
 from tiers.memory.ring import Place
 from tiers.running import loop
 from tiers.running.compiled_driver import CompiledDriver

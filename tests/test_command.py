@@ -43,12 +43,12 @@ def test_the_main_job_and_that_another_seed_does_not_compile(tmp_path):
         r"100% +0:00:00 left +success +\d+% +reached by level \d+% \d+%\n$", first.stderr
     )
     assert "\x1b" not in first.stderr
-    [folder], programs = (tmp_path / "runs").iterdir(), set(cache.rglob("*-cache"))
+    [folder], programs = (tmp_path / "runs").iterdir(), set(cache.rglob("*.programs"))
     assert len(programs) == 1
 
     again = "train", "hac", CAR, "--seed", "9", "--seeds", "2", "--steps", "2e3"
     terminal = command(*again, cwd=tmp_path, XDG_CACHE_HOME=str(cache), **TERMINAL)
-    assert set(cache.rglob("*-cache")) == programs
+    assert set(cache.rglob("*.programs")) == programs
     assert len(list((tmp_path / "runs").iterdir())) == 2
     assert "━" in terminal.stderr
 

@@ -67,7 +67,7 @@ def test_compiled_episodes_end_at_the_time_limit_on_the_state_before_the_reset()
     np.testing.assert_allclose(rows.next_observation, rows.observation + rows.action, atol=1e-6)
     assert np.flatnonzero(rows.observation == 0).tolist() == [0, 5, 10, 15, 20]
     assert not rows.terminated.any()
-    metrics = loop.read_tally(agent, state.tally)
+    metrics = loop.read_tally(loop.metric_names(agent), state.tally)
     assert (metrics["episodes"], metrics["length"], metrics["success"]) == (5, 5, None)
     assert metrics["return"] == pytest.approx(rows.reward.sum() / 5)
 

@@ -9,8 +9,8 @@ import pytest
 from probes import Corridor, drive, fit, key, step_to, stored
 
 import tiers
-from tiers.agents.hdqn import CONTROLLER, META
 from tiers.agents.subgoal_book import Evidence, Standing
+from tiers.agents.subgoal_values import CONTROLLER, META
 
 SMALL = {"hidden": (16,), "meta_hidden": (16,), "replay": 2000, "warmup": 50, "batch": 32}
 

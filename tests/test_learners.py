@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import optax
 import pytest
 from probes import Line, fit, key
 
 import tiers
+from tiers.learners.descent import trainable
 from tiers.learners.network import Network
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.td3 import Transitions
@@ -24,6 +26,16 @@ def test_normaliser_matches_the_moments_of_all_that_it_saw():
     for batch in np.split(data, 20):
         normaliser = normaliser.update(batch)
     np.testing.assert_allclose(normaliser(data), (data - data.mean(0)) / data.std(0), atol=0.01)
+
+
+def test_adam_moves_as_optax_does():
+    gradients = np.random.default_rng(0).normal(0, [1, 1e-7, 0], (30, 3)).astype("f4")
+    ours, theirs = trainable(gradients[0]).optimiser, optax.scale_by_adam()
+    state = theirs.init(gradients[0])
+    for gradient in gradients:
+        direction, ours = ours.direction(gradient)
+        expected, state = theirs.update(gradient, state)
+        np.testing.assert_allclose(direction, expected, rtol=1e-5)
 
 
 def constant_critics(values, target_rate=0.01, **changes):

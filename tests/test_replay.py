@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from tiers.memory.attempt_ring import AttemptReplay
 from tiers.memory.ring import Replay
 
 CAPACITY, ENVS = 10, 3
@@ -15,8 +16,8 @@ def bits(seed, count=3000):
 @pytest.mark.parametrize("earlier", [False, True])
 def test_draws_cover_the_live_rows_and_goals_stay_in_their_attempt(attempt_length, earlier):
     # A record is (level, environment, its number in that ring).
-    replay = Replay(np.zeros(3, np.int32), levels=2, envs=ENVS, capacity=CAPACITY)
-    write = jax.jit(replay.write)
+    replay = AttemptReplay(np.zeros(3, np.int32), levels=2, envs=ENVS, capacity=CAPACITY)
+    extend = jax.jit(replay.extend)
 
     @jax.jit
     def sample(rings, level, row_bits, goal_bits):
@@ -30,7 +31,7 @@ def test_draws_cover_the_live_rows_and_goals_stay_in_their_attempt(attempt_lengt
         valid = chance.random((2, ENVS)) < [1.0, 0.6, 0.2]
         records = np.stack([*np.indices(counts.shape), counts], -1)
         records[~valid] = -1
-        rings = write(rings, records, valid, (counts + 1) % attempt_length == 0)
+        rings = extend(rings, records.swapaxes(0, 1), valid.T, (counts.T + 1) % attempt_length == 0)
         counts += valid
         level = step % 2
         rows, others = map(
@@ -53,15 +54,14 @@ def test_rows_are_equally_likely_when_environments_hold_different_numbers():
     replay = Replay(np.int32(0), levels=1, envs=2, capacity=CAPACITY)
     rings = jax.device_put(replay.init())
     for step in range(9):
-        valid = np.array([[True, step == 0]])
-        rings = replay.write(rings, np.array([[step, 9]]), valid, valid)
-    drawn = replay.read(rings, replay.draw(rings, 0, bits(0, 20_000)))
+        rings = replay.write(rings, np.array([step, 9]), np.array([[True], [step == 0]]))
+    drawn = replay.sample(rings, 0, bits(0, 20_000))
     np.testing.assert_allclose(np.bincount(drawn), 2000, rtol=0.1)
 
 
 def test_newest_rows_across_the_wrap():
     replay = Replay(np.int32(0), levels=1, envs=2, capacity=4)
-    rings, every = jax.device_put(replay.init()), np.ones((1, 2), bool)
+    rings = jax.device_put(replay.init())
     for step in range(5):
-        rings = replay.write(rings, np.array([[step, 10 + step]]), every, every)
-    assert sorted(replay.read(rings, replay.newest(rings, 2)).tolist()) == [3, 4, 13, 14]
+        rings = replay.append(rings, np.array([step, 10 + step]))
+    assert replay.newest(rings, 2).tolist() == [4, 3, 14, 13]

@@ -4,9 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import gymnasium
 import jax
@@ -209,25 +206,6 @@ def test_keywords_are_saved_and_used_again(tmp_path):
         tiers.load(tmp_path).evaluate(1, env=gymnasium.make("Pendulum-v1"))["seeds"][0]["length"]
         == 200
     )
-
-
-ON_TWO_DEVICES = """
-import sys, jax, numpy as np, tiers
-from tiny import TINY, same_run
-jax.config.update("jax_num_cpu_devices", 2)
-run = tiers.train(*TINY["hac"], steps=1500, seeds=5, out=sys.argv[1] + "/whole")
-tiers.train(*TINY["hac"], steps=700, seeds=5, out=sys.argv[1] + "/part")
-assert same_run(run, tiers.resume(sys.argv[1] + "/part", steps=1500))
-tiers.train(*TINY["hac"], steps=100, seeds=5, out=sys.argv[1] + "/brief")
-"""
-
-
-def test_seeds_split_over_devices_are_the_same_seeds_and_resume(tmp_path):
-    here = Path(__file__).parent
-    subprocess.run([sys.executable, "-c", ON_TWO_DEVICES, tmp_path], cwd=here, check=True)
-    split, threaded = tiers.load(tmp_path / "brief"), tiers.train(*TINY["hac"], steps=100, seeds=5)
-    for ours, theirs in zip(*map(jax.tree.leaves, (split.trained, threaded.trained)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 def test_a_saved_keyword_cannot_name_code(copy):

@@ -160,8 +160,8 @@ def test_an_error_and_a_crash_stop_no_other_run_and_a_program_compiles_once(tmp_
     assert table["status"].tolist() == ["failed"] * 2 + ["done"] * 3
     assert "simulator broke" in table["error"][0] and "status 7" in table["error"][1]
     assert "simulator broke" in (tmp_path / "out/report.html").read_text("utf-8")
-    # One to step, one to learn, and the policy's.
-    assert len(list(tmp_path.glob("tiers/*-cache"))) == 3
+    # The driver's, and the policy's.
+    assert len(list(tmp_path.glob("tiers/*.programs"))) == 2
 
 
 def test_ray_gives_the_same_results_though_a_worker_is_killed(

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Means
 from tiers.agents.options import option
 from tiers.agents.replaying import Replaying
+from tiers.learners.descent import repeat
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.td3 import LearnerState, TD3Learner, Transitions, Values
 from tiers.memory.ring import Replay, Rings
@@ -99,7 +101,7 @@ class ActorCritic(Replaying):
     def learn(
         self, learners: Learners, memory: Rings, steps: Array, key: Array
     ) -> tuple[Learners, Means]:
-        newest = self.memory.read(memory, self.memory.newest(memory, self.rollout))
+        newest = self.memory.newest(memory, self.rollout)
         normaliser = learners.normaliser
         if not self.frozen:
             normaliser = normaliser.update(newest.observation)
@@ -107,16 +109,12 @@ class ActorCritic(Replaying):
         sample = self.sampler(learners)
 
         def train_level(level: Any, work: tuple[LearnerState, Array]) -> tuple[Any, Any]:
-            def update(index: Array, loop: tuple[LearnerState, Array]) -> tuple[Any, Array]:
-                state, totals = loop
-                keys = jax.random.split(jax.random.fold_in(key, index * len(counts) + level))
+            def update(index: Array, state: LearnerState) -> tuple[LearnerState, Array]:
+                keys = chance.split(chance.fold_in(key, index * len(counts) + level))
                 batch, used = sample(normaliser, memory, level, keys[0])
-                state, metrics = self.learner.update(state, batch, used, keys[1])
-                return state, totals + metrics
+                return self.learner.update(state, batch, used, keys[1])
 
-            state, count = work
-            start = (state, np.zeros(2, np.float32))
-            return level + 1, jax.lax.fori_loop(np.int32(0), count, update, start)
+            return level + 1, repeat(update, *work)
 
         # A loop, so that the program is no larger with six levels than with one.
         levels, totals = jax.lax.scan(train_level, np.int32(0), (learners.levels, counts))[1]
@@ -142,8 +140,8 @@ class Exploration(NamedTuple):
 
 def explore(acting: Acting, actions: int, noise: Any, random_share: Any, key: Array) -> Exploration:
     """A level that has not learned yet acts at random."""
-    draws = jax.random.uniform(key, (len(acting.updates), 2 * actions + 1), jnp.float32, -1, 1)
+    draws = chance.uniform(key, (len(acting.updates), 2 * actions + 1), -1, 1)
     coin, random_action, quantile = jax.lax.split(draws, (1, actions, actions), axis=1)
-    normal = 2**0.5 * jax.lax.erf_inv(quantile * 0.999999)
+    normal = chance.normal_from(quantile * 0.999999)
     is_random = (coin < 2 * random_share - 1) | (acting.updates == 0)[:, None]
     return Exploration(noise * normal, is_random, random_action)

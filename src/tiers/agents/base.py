@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -15,7 +14,6 @@ from tiers.envs.protocol import Step
 from tiers.envs.spaces import Observations, Spec
 from tiers.envs.task import Task
 from tiers.errors import TaskError
-from tiers.memory.ring import Rings
 
 
 class Means(NamedTuple):
@@ -37,6 +35,7 @@ class Agent(Configured, ABC):
     default_steps: ClassVar[int] = 100_000
     action_kinds: ClassVar[tuple[type, ...]] = (Actions,)
     uses_reward: ClassVar[bool] = True
+    tabular: ClassVar[bool] = False
     # What to try, for each symptom that running/diagnosis.py knows.
     mends: ClassVar[dict[str, str]] = {}
 
@@ -66,8 +65,12 @@ class Agent(Configured, ABC):
     @property
     def stride(self) -> int:
         """Steps between reports."""
+        return self.rounded_up(self.report_every)
+
+    def rounded_up(self, steps: int) -> int:
+        """To a whole rollout of every environment."""
         rollout = self.envs * self.rollout
-        return math.ceil(self.report_every / rollout) * rollout
+        return math.ceil(steps / rollout) * rollout
 
     @property
     def depth(self) -> int:
@@ -127,11 +130,7 @@ class Agent(Configured, ABC):
 
     def close_episodes(self, memory: Any) -> Any:
         """Memory, in NumPy, as if every open episode had been cut off."""
-
-        def is_rings(node: Any) -> bool:
-            return isinstance(node, Rings)
-
-        return jax.tree.map(lambda x: x.cut_off() if is_rings(x) else x, memory, is_leaf=is_rings)
+        return memory
 
     @abstractmethod
     def learn(self, learners: Any, memory: Any, steps: Array, key: Array) -> tuple[Any, Means]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.discrete import Discrete
 from tiers.agents.options import inherited, option
 from tiers.agents.replaying import Replaying
@@ -57,8 +56,13 @@ class DeepQ(Discrete, Replaying):
         key: Array,
     ) -> tuple[Any, Array]:
         """`count` updates, and the totals of their metrics. `sample` gets random bits."""
-        bits = partial(jax.random.bits, shape=(self.batch,), dtype=np.uint32)
-        return repeat(learner, state, lambda key: sample(bits(key)), count, key)
+
+        def update(index: Array, state: Any) -> tuple[Any, Array]:
+            return learner.update(
+                state, sample(chance.bits(chance.fold_in(key, index), self.batch))
+            )
+
+        return repeat(update, state, count)
 
 
 def one_hot(choices: Array, count: int) -> Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Agent
 from tiers.agents.options import option
 from tiers.envs.actions import Choices
@@ -68,6 +69,6 @@ def choose(values: Array, epsilon: Any, key: Any, allowed: Any = True) -> Array:
     """The best action. With a key, ties fall at random, and with chance `epsilon` any allowed."""
     if key is None:
         return values.argmax().astype(jnp.int32)
-    coin, lots = jax.lax.split(jax.random.uniform(key, (1 + len(values),)), (1, len(values)))
+    coin, lots = jax.lax.split(chance.uniform(key, (1 + len(values),)), (1, len(values)))
     drawn_from = jnp.where(coin < epsilon, allowed, values == values.max())
     return jnp.where(drawn_from, lots, -1).argmax().astype(jnp.int32)

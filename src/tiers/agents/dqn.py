@@ -81,11 +81,11 @@ class DQN(Flat, DeepQ):
     def learn(
         self, learners: Learners, memory: Rings, steps: Array, key: Array
     ) -> tuple[Learners, Means]:
-        newest = self.memory.read(memory, self.memory.newest(memory, self.rollout))
+        newest = self.memory.newest(memory, self.rollout)
         scales = learners.scales.update(newest.observation, newest.reward)
 
         def sample(bits: Array) -> Transitions:
-            rows = self.memory.read(memory, self.memory.draw(memory, 0, bits))
+            rows = self.memory.sample(memory, 0, bits)
             return Transitions(
                 inputs=self.features(scales.normaliser, rows.observation),
                 weight=one_hot(rows.action, self.spec.actions.size)[:, :, None],

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.goal_space import GoalSpace
 from tiers.envs.goals import Goal
 from tiers.envs.spaces import Spec
@@ -58,7 +59,7 @@ class GoalLevels:
         return ~self.spaces.reached(self.end_goal(observation)[None], goal[None])[-1]
 
     def any_end_goal(self, key: Array) -> Array:
-        draws = jax.random.uniform(key, (self.width,), jnp.float32, -1, 1)
+        draws = chance.uniform(key, (self.width,), -1, 1)
         return self.spaces.middle[-1] + draws * self.spaces.half_range[-1]
 
     def unpadded(self, goals: Array) -> tuple[np.ndarray, ...]:

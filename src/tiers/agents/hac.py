@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.actor_critic import Acting, ActorCritic, Exploration
 from tiers.agents.attempts import (
     attempt_metrics,
@@ -30,7 +31,8 @@ from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.td3 import TD3Learner, Transitions
-from tiers.memory.ring import Replay, Rings
+from tiers.memory.attempt_ring import AttemptReplay
+from tiers.memory.ring import Rings
 
 
 class Carry(NamedTuple):
@@ -138,9 +140,10 @@ class HAC(SubgoalSetting):
         return self._learner(*sizes, "squashed" if self.squash_values else "clipped")
 
     @cached_property
-    def memory(self) -> Replay[Record]:
+    def memory(self) -> AttemptReplay[Record]:
         observation, goal, action, flag = (leaf[0] for leaf in self.start()[:4])
-        return self.rings_of(Record(observation, goal, action, observation, *[flag] * 4))
+        example = Record(observation, goal, action, observation, *[flag] * 4)
+        return AttemptReplay(example, self.levels, self.envs, self.capacity)
 
     @property
     def depth(self) -> int:
@@ -184,7 +187,7 @@ class HAC(SubgoalSetting):
         aim = Aim(goal := self.geometry.end_goal(observation), jnp.asarray(False))
         if key is not None and self.practice:
             # Sitting on the goal would fill replay with rows that teach nothing.
-            drawn = self.geometry.any_end_goal(jax.random.fold_in(key, 2))
+            drawn = self.geometry.any_end_goal(chance.fold_in(key, 2))
             opening = carry.deciding[-1] & (carry.tries[-1] == 0)
             aim = aim._replace(practising=carry.aim.practising)
             goal = jnp.where(aim.practising, jnp.where(opening, drawn, carry.goal[-1]), goal)
@@ -196,9 +199,9 @@ class HAC(SubgoalSetting):
         return carry._replace(action=actions, aim=aim), action[: self.spec.actions.size]
 
     def roll(self, acting: Acting, key: Array) -> Dice:
-        keys = jax.random.split(key)
-        bits = jax.random.bits(keys[1], (self.levels,), jnp.uint32)
-        tests = _chance(bits, self.test_rate * self.subgoal_testing)
+        keys = chance.split(key)
+        bits = chance.bits(keys[1], self.levels)
+        tests = _happens(bits, self.test_rate * self.subgoal_testing)
         return Dice(self.exploration(acting, keys[0]), tests)
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
@@ -229,7 +232,7 @@ class HAC(SubgoalSetting):
         return carry, Records(rows, valid, closes, held)
 
     def store(self, memory: Rings, records: Records) -> Rings:
-        return self.memory.write(memory, *jax.tree.map(lambda x: x.swapaxes(0, 1), records[:3]))
+        return self.memory.extend(memory, records.rows, records.valid, records.closes)
 
     def sample(
         self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
@@ -249,7 +252,7 @@ class HAC(SubgoalSetting):
     def relabelled(self, rings: Rings, level: Array, key: Array) -> tuple[Record, Array, Array]:
         """A batch of rows with the goals and actions to learn from; their rewards and discounts."""
         memory, geometry, space = self.memory, self.geometry, self.geometry.space(level)
-        row_bits, goal_bits, *coins = jax.random.bits(key, (5, self.batch), jnp.uint32)
+        row_bits, goal_bits, *coins = chance.bits(key, 5, self.batch)
         place = memory.draw(rings, level, row_bits)
         rows = memory.read(rings, place)
 
@@ -257,18 +260,18 @@ class HAC(SubgoalSetting):
             other = memory.draw_from_attempt(rings, place, goal_bits, self.earlier_goals)
             goal = space.achieved(memory.read(rings, other).next_observation)
             reached = space.holds(rows.next_observation, goal)
-            chosen = _chance(coins[0], self.hindsight_share)
+            chosen = _happens(coins[0], self.hindsight_share)
             rows = rows._replace(
                 goal=jnp.where(chosen[:, None], goal, rows.goal),
                 reached=jnp.where(chosen, reached, rows.reached),
             )
 
-        penalised = rows.missed & _chance(coins[1], self.penalty_share)
+        penalised = rows.missed & _happens(coins[1], self.penalty_share)
         if self.hindsight_actions and self.levels > 1:
             arrival = geometry.subgoal_space.achieved(rows.next_observation)
             real = geometry.actions(rows.observation, arrival)
             # In hindsight no subgoal lies behind a wall, so only proposals show that those fail.
-            as_proposed = rows.carried_out | penalised | _chance(coins[2], self.proposal_share)
+            as_proposed = rows.carried_out | penalised | _happens(coins[2], self.proposal_share)
             rows = rows._replace(action=jnp.where(as_proposed[:, None], rows.action, real))
 
         # Merely ending the bootstrap at a failure would make crashing the cheapest way out.
@@ -295,5 +298,5 @@ class HAC(SubgoalSetting):
         return self.geometry.unpadded(carry.goal)
 
 
-def _chance(bits: Array, probability: float) -> Array:
+def _happens(bits: Array, probability: float) -> Array:
     return bits >> 8 < np.uint32(probability * 2**24)

@@ -13,29 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Means
 from tiers.agents.deep_q import DeepQ, Scales, one_hot
 from tiers.agents.discrete import choose
-from tiers.agents.features import Features
-from tiers.agents.internal_critic import InternalCritic
 from tiers.agents.options import inherited, option
 from tiers.agents.reusable import Reusable
 from tiers.agents.subgoal_book import Evidence, Standing
-from tiers.agents.tables import check_table
+from tiers.agents.subgoal_values import CONTROLLER, META, Record, SubgoalValues
 from tiers.envs.protocol import Step
-from tiers.envs.states import States
-from tiers.envs.subgoal_fitting import boxes, fit_subgoals
-from tiers.envs.subgoals import MOST_SUBGOALS, Subgoals
-from tiers.envs.task import Task
-from tiers.learners.dqn import Transitions
-from tiers.learners.dqn_table import TableLearner
+from tiers.envs.subgoal_fitting import boxes
 from tiers.learners.normaliser import Normaliser
-from tiers.memory.ring import Replay, Rings
-
-CONTROLLER, META = 0, 1
-
-# With more states than this as its subgoals, the meta-controller needs discovery to thin them.
-_FEW_STATES, _USUALLY_DISCOVERED = 16, 8
+from tiers.memory.ring import Rings
 
 
 class Learners(NamedTuple):
@@ -73,17 +62,6 @@ class Carry(NamedTuple):
     intrinsic: Array  # subgoals reached in this episode
 
 
-class Record(NamedTuple):
-    """A step for the controller, or a whole attempt for the meta-controller."""
-
-    observation: Array
-    subgoal: Array
-    action: Array
-    reward: Array  # the environment's
-    discount: Array
-    next_observation: Array
-
-
 class Records(NamedTuple):
     rows: Record  # by level
     closes: Array  # the attempt
@@ -96,7 +74,7 @@ class Records(NamedTuple):
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class HDQN(Reusable, DeepQ):
+class HDQN(Reusable, SubgoalValues):
     """A meta-controller that picks subgoals for reward, and a controller that reaches them."""
 
     name = "hdqn"
@@ -108,87 +86,14 @@ class HDQN(Reusable, DeepQ):
         "pinned_upper": "narrower --subgoals",
     }
 
-    subgoals: Subgoals | None = option(None, "a list of states, or of tiers.Subgoal's fields")
-    discover: int | None = option(
-        None, "offer only this many bottlenecks, and what pays; 0 offers all", 0, MOST_SUBGOALS
-    )
     horizon: int = option(30, "steps that the controller has for a subgoal", 1, 10**6)
-    tables: bool | None = option(None, "tables for networks; if unset, when states are subgoals")
-    table_rate: float = option(0.5, "the share of an error that a table's update mends")
-
-    all_subgoals: bool = option(True, "let each step teach the controller every subgoal")
-    focus: float = option(8.0, "the weight of the subgoal that it pursued, among them", 1, 1000)
     controller_discount: float = option(0.9, "`discount` for the controller")
     controller_epsilon: float = option(0.5, "its `epsilon` for a subgoal that it never reaches")
     least_controller_epsilon: float = option(0.02, "and for one that it always reaches")
-
-    hindsight: bool = option(True, "also credit the subgoals that an attempt really ended on")
     decision_discount: float = option(1.0, "a further discount for each subgoal that is picked")
-    meta_hidden: tuple[int, ...] = option((64, 64), "`hidden` of the meta-controller", 1, 4096)
-    meta_learning_rate: float = option(1e-3, "its `learning_rate`")
-    meta_updates_per_step: float = option(0.05, "its `updates_per_step`", 0, 1000)
-    meta_replay: int = option(20_000, "the latest attempts that it learns from", 1, 10**7)
 
-    hidden: tuple[int, ...] = inherited(DeepQ, "hidden", (128, 64))
-    updates_per_step: float = inherited(DeepQ, "updates_per_step", 0.1)
-    learning_rate: float = inherited(DeepQ, "learning_rate", 2e-3)
-    target_rate: float = inherited(DeepQ, "target_rate", 0.2)
-    double: bool = inherited(DeepQ, "double", False)
     epsilon: float = inherited(DeepQ, "epsilon", 0.1)
     epsilon_steps: int = inherited(DeepQ, "epsilon_steps", 50_000)
-
-    def resolved(self, task: Task) -> dict[str, Any]:
-        subgoals = fit_subgoals(self.subgoals, task)
-        states = States(task.spec.observations.numbered)
-        unnamed = self.subgoals is None and all(subgoal.name is None for subgoal in subgoals)
-        many = unnamed and len(subgoals) > _FEW_STATES
-        discover = many * _USUALLY_DISCOVERED if self.discover is None else self.discover
-        # A network can share nothing between states that are bare numbers.
-        tables = many and len(states.shape) == 1 if self.tables is None else self.tables
-        if tables:
-            values = states.count * len(subgoals) * (task.spec.actions.size + 1)
-            check_table(self.name, task, states, values)
-        return {"subgoals": subgoals, "discover": discover, "tables": tables}
-
-    @cached_property
-    def critic(self) -> InternalCritic:
-        return InternalCritic(self.subgoals or (), self.spec)
-
-    @cached_property
-    def views(self) -> tuple[Any, ...]:
-        """What each level sees. The task is the meta-controller's concern alone."""
-        hidden: Any = self.critic.hidden_from_controller, []
-        if not self.tables:
-            return tuple(Features(self.spec, columns) for columns in hidden)
-        everything = np.arange(self.layout.size)
-        return tuple(States(self.layout, np.setdiff1d(everything, columns)) for columns in hidden)
-
-    def inputs(self, level: int, normaliser: Normaliser, observations: Array) -> Array:
-        view = self.views[level]
-        return view.index(observations) if self.tables else view(normaliser, observations)
-
-    @cached_property
-    def levels(self) -> tuple[Any, Any]:
-        (lower, upper), actions, subgoals = self.views, self.spec.actions.size, self.critic.size
-        if self.tables:
-            return (
-                TableLearner(lower.count, actions, subgoals, self.table_rate, self.descent),
-                TableLearner(upper.count, subgoals, 1, self.table_rate, self.descent),
-            )
-        own: Any = {"hidden": self.meta_hidden, "learning_rate": self.meta_learning_rate}
-        return (
-            self._learner(lower.size, actions, subgoals, squashed=True),
-            self._learner(upper.size, subgoals, action_gap=0, **own),
-        )
-
-    @cached_property
-    def memory(self) -> Replay[Record]:
-        observation, whole, _, _, number, *_ = self.start()
-        return self.rings_of(Record(observation, whole, whole, number, number, observation))
-
-    @property
-    def update_rates(self) -> tuple[float, ...]:
-        return self.updates_per_step, self.meta_updates_per_step
 
     @property
     def depth(self) -> int:
@@ -239,7 +144,7 @@ class HDQN(Reusable, DeepQ):
             inputs = self.inputs(level, acting.normaliser, observation[None])
             return self.levels[level].values(acting[level], inputs)[0]
 
-        keys = (None, None) if key is None else jax.random.split(key)
+        keys = (None, None) if key is None else chance.split(key)
         [unmet], [offered] = self.choices(acting.discovered, observation[None])
         ranked = jnp.where(offered, values(META)[:, 0], -jnp.inf)
         deciding = carry.tries == 0
@@ -251,15 +156,6 @@ class HDQN(Reusable, DeepQ):
         action = choose(values(CONTROLLER)[:, subgoal], epsilon, keys[CONTROLLER])
         origin = jnp.where(deciding, observation, carry.origin)
         return Carry(observation, action, subgoal, origin, *carry[4:]), action
-
-    def choices(self, discovered: Array, observations: Array) -> tuple[Array, Array]:
-        """The subgoals that exploration may pick, and those that the meta-controller ranks."""
-        unmet = _narrowed(True, ~self.critic.holds(observations))
-        if not self.discover:
-            return unmet, unmet
-        # In a goal task, the state that pays is the goal.
-        paying = self.critic.has_goal and self.critic.holds_at_goal(observations)
-        return unmet, _narrowed(unmet, discovered[None] | paying)
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
         seen = step.observation
@@ -289,28 +185,28 @@ class HDQN(Reusable, DeepQ):
         return carry, Records(rows, closes, reached, carry.intrinsic, won, step.terminated, ended)
 
     def store(self, memory: Memory, records: Records) -> Memory:
-        rows = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records.rows)
-        valid = jnp.stack([jnp.ones_like(records.closes), records.closes])
-        closed = one_hot(rows.subgoal[META], self.critic.size) & records.closes[:, None]
+        rows = jax.tree.map(lambda leaf: leaf[:, CONTROLLER], records.rows)
+        valid = jnp.stack([jnp.ones_like(records.closes), records.closes], axis=1)
+        closed = one_hot(rows.subgoal, self.critic.size) & records.closes[:, None]
         evidence = memory.evidence
         if evidence is not None:
-            before, after = map(self.critic.holds, (rows.observation[0], rows.next_observation[0]))
-            outcome = rows.reward[0], records.won, records.terminated, records.ended
+            before, after = map(self.critic.holds, (rows.observation, rows.next_observation))
+            outcome = rows.reward, records.won, records.terminated, records.ended
             evidence = evidence.add(before, after, *outcome)
-        rings = self.memory.write(memory.rings, rows, valid, valid)
+        rings = self.memory.write(memory.rings, records.rows, valid)
         return Memory(rings, memory.standing.add(closed, records.reached), evidence)
 
     def close_episodes(self, memory: Memory) -> Memory:
         evidence = memory.evidence and memory.evidence._replace(
             passed=memory.evidence.passed & False
         )
-        return super().close_episodes(memory._replace(evidence=evidence))
+        return memory._replace(evidence=evidence)
 
     def learn(
         self, learners: Learners, memory: Memory, steps: Array, key: Array
     ) -> tuple[Learners, Means]:
         rings, discovered = memory.rings, learners.discovered
-        newest = self.memory.read(rings, self.memory.newest(rings, self.rollout))
+        newest = self.memory.newest(rings, self.rollout)
         scales = learners.scales.update(newest.observation, newest.reward)
         if self.frozen:
             scales = scales._replace(normaliser=learners.scales.normaliser)
@@ -324,44 +220,12 @@ class HDQN(Reusable, DeepQ):
             partial(self.sample_steps, scales, rings),
             partial(self.sample_attempts, scales, rings, discovered),
         )
-        work = self.levels, learners.levels, samplers, counts, jax.random.split(key)
+        work = self.levels, learners.levels, samplers, counts, chance.split(key)
         levels, totals = zip(*map(self._train, *work), strict=True)
         epsilon = jnp.where(levels[META].updates > 0, self.epsilon_at(steps), 1)
         visits = self.visited(learners.visits, newest.next_observation)
         means = Means(jnp.stack(totals, axis=1).ravel(), jnp.tile(counts, 2).astype(jnp.float32))
         return Learners(levels, owed, scales, epsilon, memory.standing, discovered, visits), means
-
-    def sample_steps(self, scales: Scales, rings: Rings, bits: Array) -> Transitions:
-        """For the controller. A step pays 1 to every subgoal that it reaches."""
-        rows = self.memory.read(rings, self.memory.draw(rings, CONTROLLER, bits))
-        reached = self.critic.holds(rows.next_observation)
-        pursued = one_hot(rows.subgoal, self.critic.size)
-        weight = jnp.where(pursued, self.focus, float(self.all_subgoals))
-        return Transitions(
-            inputs=self.inputs(CONTROLLER, scales.normaliser, rows.observation),
-            weight=one_hot(rows.action, self.spec.actions.size)[:, :, None] * weight[:, None],
-            reward=reached.astype(jnp.float32),
-            discount=rows.discount[:, None] * ~reached,
-            next_inputs=self.inputs(CONTROLLER, scales.normaliser, rows.next_observation),
-        )
-
-    def sample_attempts(
-        self, scales: Scales, rings: Rings, discovered: Array, bits: Array
-    ) -> Transitions:
-        """For the meta-controller. Older attempts tell of a controller that is no more."""
-        latest = max(self.meta_replay // self.envs, 1)
-        rows = self.memory.read(rings, self.memory.draw(rings, META, bits, latest))
-        taken = one_hot(rows.subgoal, self.critic.size)
-        if self.hindsight:
-            taken |= self.critic.holds(rows.next_observation) & ~self.critic.holds(rows.observation)
-        return Transitions(
-            inputs=self.inputs(META, scales.normaliser, rows.observation),
-            weight=taken[:, :, None],
-            reward=rows.reward[:, None] / scales.largest_reward,
-            discount=rows.discount[:, None],
-            next_inputs=self.inputs(META, scales.normaliser, rows.next_observation),
-            allowed=self.choices(discovered, rows.next_observation)[1],
-        )
 
     @property
     def learning_metrics(self) -> tuple[str, ...]:
@@ -398,9 +262,3 @@ class HDQN(Reusable, DeepQ):
     @cached_property
     def _labels(self) -> list[Any]:
         return [subgoal.label for subgoal in self.subgoals or ()]
-
-
-def _narrowed(flags: Any, wish: Array) -> Array:
-    """In each row, the flags that are also wished for; or all of them, if none is."""
-    both = flags & wish
-    return both | (flags & ~both.any(1, keepdims=True))

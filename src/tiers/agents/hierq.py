@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.attempts import attempt_metrics, measure_attempts, natural_horizon, sweep_up
 from tiers.agents.base import Means
 from tiers.agents.discrete import Discrete, choose
@@ -76,6 +76,7 @@ class HierQ(Reusable, Discrete):
 
     name = "hierq"
     uses_reward = False
+    tabular = True
     mends: ClassVar = Discrete.mends | {"unreached": "a longer --horizon, or a lower --epsilon"}
 
     levels: int = option(2, "levels in the hierarchy; 1 is flat Q-learning of all goals", 1, 4)
@@ -164,8 +165,8 @@ class HierQ(Reusable, Discrete):
     ) -> tuple[Carry, Array]:
         state, goals = self.states.index(observation), [self._end_goal(observation)]
         if key is not None:
-            key, subgoal_key = jax.random.split(key)
-            coins, lots = jax.random.uniform(subgoal_key, (2, self.levels))
+            key, subgoal_key = chance.split(key)
+            coins, lots = chance.uniform(subgoal_key, (2, self.levels))
         for level in reversed(range(1, self.levels)):
             best = acting.best[level - 1][state, goals[0]]
             # A level that knows no way to its goal hands the goal down.
@@ -221,7 +222,7 @@ class HierQ(Reusable, Discrete):
             )
             return (lowest, above), jnp.mean(errors**2, keepdims=True)
 
-        rows = self.memory.read(memory, self.memory.newest(memory, self.rollout))
+        rows = self.memory.newest(memory, self.rollout)
         (shortfall, upper), loss = in_turn(update, (learners.shortfall, learners.upper), rows)
         visits = self.visited(learners.visits, rows.next_observation)
         means = Means(loss, jnp.full(1, len(rows.action), jnp.float32))

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.actor_critic import Acting, Learners
 from tiers.agents.base import Means
 from tiers.agents.goal_levels import GoalLevels
@@ -26,7 +27,8 @@ from tiers.envs.task import Task
 from tiers.errors import OptionError
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.td3 import TD3Learner, Transitions
-from tiers.memory.ring import Replay, Rings
+from tiers.memory.attempt_ring import AttemptReplay
+from tiers.memory.ring import Rings
 
 LOWER, UPPER = 0, 1
 _DRAWN_CANDIDATES, _CANDIDATE_DEVIATION = 8, 0.5
@@ -117,10 +119,10 @@ class HIRO(SubgoalSetting):
         return self._learner(self.geometry.input_size, self.geometry.width, "free")
 
     @cached_property
-    def memory(self) -> Replay[Record]:
+    def memory(self) -> AttemptReplay[Record]:
         observation, [goal, _], action, _, flag = self.start()
         example = observation, goal, action, np.float32(0), observation, flag, flag
-        return Replay(Record._make(example), 1, self.envs, self.replay // self.envs)
+        return AttemptReplay(Record._make(example), 1, self.envs, self.capacity)
 
     def start(self) -> Carry:
         shapes = self.layout.size, (2, self.geometry.width), self.geometry.width
@@ -170,8 +172,8 @@ class HIRO(SubgoalSetting):
         return carry._replace(tries=jnp.where(closes, 0, carry.tries + 1)), records
 
     def store(self, memory: Rings, records: Records) -> Rings:
-        row, closes = jax.tree.map(lambda leaf: leaf[None], records[:2])
-        return self.memory.write(memory, row, jnp.ones_like(closes), closes)
+        closes = records.closes[:, None]
+        return self.memory.extend(memory, records.row, jnp.ones_like(closes), closes)
 
     def has_data(self, memory: Rings) -> Array:
         return jnp.stack([memory.written.max(), memory.closed.max()]) > 0
@@ -187,7 +189,7 @@ class HIRO(SubgoalSetting):
         key: Array,
         lower_actor: Any = None,
     ) -> tuple[Transitions, Array]:
-        bits = jax.random.bits(key, (self.batch,), jnp.uint32)
+        bits = chance.bits(key, self.batch)
         batch = jax.lax.cond(
             level == LOWER,
             lambda: self.sample_steps(normaliser, rings, bits),
@@ -198,7 +200,7 @@ class HIRO(SubgoalSetting):
 
     def sample_steps(self, normaliser: Normaliser, rings: Rings, bits: Array) -> Transitions:
         geometry, space = self.geometry, self.geometry.subgoal_space
-        rows = self.memory.read(rings, self.memory.draw(rings, 0, bits))
+        rows = self.memory.sample(rings, 0, bits)
         reward = -space.distance(rows.next_observation, rows.goal) / np.float32(self.reach)
         # Every step costs, so an ending must not stop the bootstrap: it would be a way out.
         return Transitions(
@@ -223,7 +225,7 @@ class HIRO(SubgoalSetting):
         if self.correction:
             arrival = geometry.subgoal_space.achieved(last.next_observation)
             moved = geometry.actions(first.observation, arrival)
-            candidates = candidates_for(action, moved, jax.random.fold_in(key, 1))
+            candidates = candidates_for(action, moved, chance.fold_in(key, 1))
             action = self.likeliest(candidates, rows, counts, normaliser, lower_actor)
 
         def inputs(observations: Array) -> Array:

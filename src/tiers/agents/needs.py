@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Agent, Means
 from tiers.agents.options import Names, inherited, option, options_of
 from tiers.agents.ppo import PPO
@@ -175,7 +175,7 @@ class Needs(Agent):
         (own, other), signals = carry.agents, carry.signals
         if acting.rewarding is not None:
             # The actor keeps the key that it would have had alone, which pairs it with plain runs.
-            other_key = jax.random.fold_in(key, 2**31)
+            other_key = chance.fold_in(key, 2**31)
             other, choice = self.rewarder.act(acting.rewarding, other, observation, other_key)
             signals = _filled(signals, ~self._supplied, (choice + 1) / 2)
         own, action = self.actor.act(acting.acting, own, observation, key)
@@ -206,7 +206,7 @@ class Needs(Agent):
         own, means = self.actor.learn(learners.acting, memory.acting, steps, key)
         if not self._trains_rewarder:
             return Pair(own, learners.rewarding), means
-        other_key = jax.random.fold_in(key, 2**31)
+        other_key = chance.fold_in(key, 2**31)
         other, more = self.rewarder.learn(learners.rewarding, memory.rewarding, steps, other_key)
         return Pair(own, other), _joined(means, more)
 
@@ -235,7 +235,7 @@ class Needs(Agent):
         return self.actor.episode_figures(carry.agents.acting)
 
     def close_episodes(self, memory: Pair) -> Pair:
-        other = super().close_episodes(memory.rewarding)
+        other = self.rewarder.close_episodes(memory.rewarding) if self._trains_rewarder else None
         return Pair(self.actor.close_episodes(memory.acting), other)
 
     def counts(self, learners: Pair, memory: Pair) -> dict[str, Any]:

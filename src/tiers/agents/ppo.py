@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Agent, Means
 from tiers.agents.flat import Carry, Flat, Record
 from tiers.agents.options import inherited, option
@@ -16,7 +17,7 @@ from tiers.agents.replaying import Replaying
 from tiers.envs.actions import Actions, Choices
 from tiers.envs.task import Task
 from tiers.errors import OptionError
-from tiers.learners.descent import Descent, LearnerState
+from tiers.learners.descent import Descent, LearnerState, repeat
 from tiers.learners.normaliser import Normaliser
 from tiers.learners.ppo import PPOLearner, Samples, advantages
 from tiers.memory.ring import Replay, Rings
@@ -112,7 +113,7 @@ class PPO(Flat):
     def learn(
         self, learners: Learners, memory: Rings, steps: Array, key: Array
     ) -> tuple[Learners, Means]:
-        rows = self.memory.read(memory, self.memory.newest(memory, self.rollout))
+        rows = self.memory.newest(memory, self.rollout)
         samples, returns, value = self.samples(learners, rows)
         first_reward = jnp.where(
             learners.normaliser.count > 0, learners.first_reward, rows.reward[0]
@@ -124,19 +125,16 @@ class PPO(Flat):
         batch = min(self.batch, size)
         # A fixed shuffle, turned at random and applied again, costs far less than a sort.
         shuffle = jnp.asarray(np.random.default_rng(0).permutation(size), jnp.int32)
-        turns = (jax.random.bits(key, (self.epochs,), jnp.uint32) % size).astype(jnp.int32)
+        turns = (chance.bits(key, self.epochs) % size).astype(jnp.int32)
 
-        def update(index: Array, loop: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
+        def update(index: Array, state: LearnerState) -> tuple[LearnerState, Array]:
             epoch, place = jnp.divmod(index, size // batch)
             piece = jax.lax.dynamic_slice_in_dim(shuffle, place * batch, batch)
             chosen = shuffle[(piece + turns[epoch]) % size]
-            state, metrics = self.learner.update(
-                loop[0], jax.tree.map(lambda x: x[chosen], samples)
-            )
-            return state, loop[1] + metrics.astype(jnp.float32)
+            return self.learner.update(state, jax.tree.map(lambda x: x[chosen], samples))
 
         count = self.epochs * (size // batch)
-        state, totals = jax.lax.fori_loop(0, count, update, (learners.state, jnp.zeros(3, "f4")))
+        state, totals = repeat(update, learners.state, np.int32(count), metrics=3)
         # Updated last, so that the policy that is learned from is the one that acted.
         normaliser = learners.normaliser.update(rows.observation)
         means = Means(jnp.append(totals / count, value), jnp.ones(4, jnp.float32))

@@ -38,6 +38,7 @@ class QLearning(Flat, Discrete):
 
     name = "q"
     default_steps = 200_000
+    tabular = True
 
     learning_rate: float = option(1.0, "the share of an error that a value's first update mends")
     decay_tries: int = option(
@@ -91,7 +92,7 @@ class QLearning(Flat, Discrete):
             return (change, Change(place, tries[place] + 1)), jnp.stack([error**2, target])
 
         # Latest first, so that a reward travels back along the whole rollout.
-        rows = self.memory.read(memory, self.memory.newest(memory, self.rollout))
+        rows = self.memory.newest(memory, self.rollout)
         (table, tries), totals = in_turn(update, (learners.table, learners.tries), rows)
         visits = self.visited(learners.visits, rows.next_observation)
         means = Means(totals, jnp.full(2, len(rows.reward), jnp.float32))

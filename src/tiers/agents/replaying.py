@@ -45,8 +45,13 @@ class Replaying(Agent):
     def descent(self) -> Descent:
         return Descent(self.decay_updates, self.target_rate, self.averaging)
 
+    @property
+    def capacity(self) -> int:
+        """Rows in each ring."""
+        return self.replay // self.envs
+
     def rings_of(self, example: Any) -> Replay[Any]:
-        return Replay(example, len(self.update_rates), self.envs, self.replay // self.envs)
+        return Replay(example, len(self.update_rates), self.envs, self.capacity)
 
     def updates_due(self, owed: Array, steps: Array, has_data: Array) -> tuple[Array, Array]:
         """Each level's updates for this round, and the fraction of one that is left over."""

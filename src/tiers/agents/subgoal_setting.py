@@ -16,6 +16,7 @@ from tiers.agents.options import option
 from tiers.agents.reusable import Reusable
 from tiers.envs.goals import Goal
 from tiers.learners.normaliser import Normaliser
+from tiers.memory.attempt_ring import cut_off
 from tiers.memory.ring import Rings
 
 
@@ -86,6 +87,9 @@ class SubgoalSetting(Reusable, ActorCritic):
 
         stack = jax.tree.map(stacked, learners.levels, saved.levels.as_kept())
         return learners._replace(levels=stack, normaliser=saved.normaliser)
+
+    def close_episodes(self, memory: Rings) -> Rings:
+        return cut_off(memory)
 
     def steered(self, level: int, pursuit: Any) -> np.ndarray:
         return self.geometry.spaces.positions[level, : len(pursuit)]

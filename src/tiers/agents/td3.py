@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.actor_critic import Acting, ActorCritic, explore
 from tiers.agents.flat import Carry, Flat, Record
 from tiers.agents.options import option
@@ -45,8 +45,7 @@ class TD3(Flat, ActorCritic):
     def sample(
         self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
     ) -> tuple[Transitions, Array]:
-        bits = jax.random.bits(key, (self.batch,), jnp.uint32)
-        rows = self.memory.read(rings, self.memory.draw(rings, level, bits))
+        rows = self.memory.sample(rings, level, chance.bits(key, self.batch))
         batch = Transitions(
             inputs=normaliser(rows.observation),
             action=rows.action,

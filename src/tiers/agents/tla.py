@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents import actor_critic
 from tiers.agents.actor_critic import ActorCritic, explore
 from tiers.agents.base import Means
@@ -115,7 +116,7 @@ class TLA(ActorCritic):
         inputs = acting.stack.normaliser(observation[None])
         proposals = jnp.concatenate([self.learner.act(a, inputs) for a in acting.stack.actors])
         if key is not None:
-            key, noise_key = jax.random.split(key)
+            key, noise_key = chance.split(key)
             noise = proposals.shape[1], self.noise, self.random_actions
             proposals = explore(acting.stack, *noise, noise_key)(proposals)
         values = self.gate.values(acting.gate, jnp.hstack([inputs, proposals[SLOW:]]))[0, :, 0]
@@ -164,9 +165,8 @@ class TLA(ActorCritic):
         return (high - low) / 2 / (actions.size * max(abs(bounds).max(), np.float32(1e-30)))
 
     def store(self, memory: Rings, records: Records) -> Rings:
-        rows = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records.rows)
-        valid = jnp.stack([jnp.ones_like(records.closes), records.closes])
-        return self.memory.write(memory, rows, valid, valid)
+        valid = jnp.stack([jnp.ones_like(records.closes), records.closes], axis=1)
+        return self.memory.write(memory, records.rows, valid)
 
     def sample(
         self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
@@ -177,22 +177,23 @@ class TLA(ActorCritic):
     def _draw(
         self, normaliser: Normaliser, rings: Rings, level: Any, key: Array
     ) -> tuple[Transitions, Array]:
-        bits = jax.random.bits(key, (self.batch,), jnp.uint32)
-        rows = self.memory.read(rings, self.memory.draw(rings, level, bits))
+        rows = self.memory.sample(rings, level, chance.bits(key, self.batch))
         inputs, next_inputs = normaliser(rows.observation), normaliser(rows.next_observation)
         batch = Transitions(inputs, rows.action, rows.reward, rows.discount, next_inputs)
         return batch, rows.handed_over
 
     def learn(self, learners: Any, memory: Rings, steps: Array, key: Array) -> tuple[Any, Means]:
-        key, gate_key = jax.random.split(key)
+        key, gate_key = chance.split(key)
         stack, means = super().learn(learners.stack, memory, steps, key)
         slow = jax.tree.map(lambda leaf: leaf[SLOW], stack.levels)
 
         def value(inputs: Array, action: Array) -> Array:
             return self.learner.value(slow.critics.target[:1], inputs, action)[0]
 
-        def sample(key: Array) -> dqn.Transitions:
-            batch, handed_over = self._draw(stack.normaliser, memory, SLOW, key)
+        def update(index: Array, gate: LearnerState) -> tuple[LearnerState, Array]:
+            batch, handed_over = self._draw(
+                stack.normaliser, memory, SLOW, chance.fold_in(gate_key, index)
+            )
             onward = value(
                 batch.next_inputs, self.learner.act(slow.actor.target, batch.next_inputs)
             )
@@ -200,10 +201,10 @@ class TLA(ActorCritic):
             target = batch.reward + batch.discount * onward - value(batch.inputs, batch.action)
             inputs, target = jnp.hstack([batch.inputs, batch.action]), target[:, None]
             taken = jnp.stack([~handed_over, handed_over], axis=1)[:, :, None]
-            return dqn.Transitions(inputs, taken, target, jnp.zeros_like(target), inputs)
+            lesson = dqn.Transitions(inputs, taken, target, jnp.zeros_like(target), inputs)
+            return self.gate.update(gate, lesson)
 
-        count = slow.updates - learners.gate.updates
-        gate, _ = repeat(self.gate, learners.gate, sample, count, gate_key)
+        gate, _ = repeat(update, learners.gate, slow.updates - learners.gate.updates)
         return Learners(stack, gate), means
 
     @property

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from jax import Array
 
+from tiers import chance
 from tiers.envs.protocol import JaxEnv, Outcome
 from tiers.envs.sketching import blank, stroke
 
@@ -26,7 +26,7 @@ class CartPole(JaxEnv):
     time_limit = 500
 
     def reset(self, key: Array) -> Array:
-        return jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
+        return chance.uniform(key, (4,), -0.05, 0.05)
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:
         _, speed, tilt, spin = state

@@ -1,11 +1,11 @@
 """A delivery on which any two of three needs can be met, but never all three."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 from jax import Array
 
+from tiers import chance
 from tiers.envs.grids import AGENT, FLOOR
 from tiers.envs.protocol import JaxEnv, Outcome
 
@@ -26,7 +26,7 @@ class Courier(JaxEnv):
     time_limit = 60
 
     def reset(self, key: Array) -> Array:
-        deadline = jax.random.uniform(key, (), jnp.float32, 8, 11)
+        deadline = chance.uniform(key, (), 8, 11)
         return jnp.zeros(6, jnp.float32).at[4].set(deadline)
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from jax import Array
 
+from tiers import chance
 from tiers.checks import known_names, whole_number
 from tiers.envs import crafting_art
 from tiers.envs.grids import MOVES, centre, different_cells
@@ -96,10 +97,10 @@ class CraftingWorld(JaxEnv):
         )
 
     def reset(self, key: Array) -> State:
-        cell_key, task_key = jax.random.split(key)
+        cell_key, task_key = chance.split(key)
         cells = different_cells(cell_key, 1 + len(self._kinds), SIZE * SIZE)
         places = jnp.stack([cells // SIZE, cells % SIZE], axis=1)
-        choice = jax.random.bits(task_key, (), jnp.uint32) % len(self._task_lists)
+        choice = chance.bits(task_key) % len(self._task_lists)
         return State(
             place=places[0],
             places=places[1:],

@@ -12,11 +12,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 
+from tiers.chance import as_key, draw_key_data
 from tiers.checks import known_names
 from tiers.envs.protocol import JaxEnv
 from tiers.envs.registry import COMPILED
 from tiers.errors import OptionError
-from tiers.keys import as_key, draw_key_data
 
 
 def build(source: str, **options: Any) -> JaxEnv:

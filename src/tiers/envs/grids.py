@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
+
 # North, east, south and west, as (row, column).
 MOVES = np.array([[-1, 0], [0, 1], [1, 0], [0, -1]], np.int32)
 
@@ -20,7 +22,7 @@ DOWN, RIGHT = np.mgrid[-1 : 1 : TILE * 1j, -1 : 1 : TILE * 1j]
 def different_cells(key: Array, count: int, cells: int) -> Array:
     """`count` different numbers below `cells`, uniformly, without the cost of a shuffle."""
     order = np.arange(count, dtype=np.int32)
-    ranks = jax.random.bits(key, (count,), jnp.uint32) % (cells - order).astype(np.uint32)
+    ranks = chance.bits(key, count) % (cells - order).astype(np.uint32)
 
     def make_room(step: Array, drawn: Array) -> Array:
         # Each was drawn among the cells that the earlier ones left free.

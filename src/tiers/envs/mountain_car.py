@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 from jax import Array
 
+from tiers import chance
 from tiers.envs.protocol import JaxEnv, Outcome
 from tiers.envs.sketching import blank, stroke
 
@@ -26,7 +26,7 @@ class MountainCar(JaxEnv):
     time_limit = 999
 
     def reset(self, key: Array) -> Array:
-        return jnp.array([jax.random.uniform(key, (), jnp.float32, -0.6, -0.4), 0.0])
+        return jnp.array([chance.uniform(key, (), -0.6, -0.4), 0.0])
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:
         position, speed = state

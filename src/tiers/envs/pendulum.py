@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict
 from jax import Array
 
+from tiers import chance
 from tiers.envs.goals import Goal, wrap_angle
 from tiers.envs.protocol import JaxEnv, Outcome
 from tiers.envs.sketching import blank, stroke
@@ -42,7 +42,7 @@ class Pendulum(JaxEnv):
     time_limit = 200
 
     def reset(self, key: Array) -> Array:
-        return jax.random.uniform(key, (2,), jnp.float32, -1, 1) * np.array([np.pi, 1], np.float32)
+        return chance.uniform(key, (2,), -1, 1) * np.array([np.pi, 1], np.float32)
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:
         angle, speed = state
@@ -73,7 +73,7 @@ class PendulumGoal(JaxEnv):
     goal_space = Goal(tolerance=(ANGLE_TOLERANCE, SPEED_TOLERANCE), angles=(0,))
 
     def reset(self, key: Array) -> Array:
-        angle = jax.random.uniform(key, (), jnp.float32, np.pi / 4, 2 * np.pi - np.pi / 4)
+        angle = chance.uniform(key, (), np.pi / 4, 2 * np.pi - np.pi / 4)
         return jnp.array([wrap_angle(angle), 0.0])
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Outcome]:

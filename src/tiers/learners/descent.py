@@ -7,20 +7,39 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
+
+_MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+# By then the moments have long been unbiased, and the count cannot overflow.
+_MOST_COUNTED = 2**30
+
+
+class Adam(NamedTuple):
+    """Kingma and Ba, 2015. Importing a library for it would be a tenth of a warm start."""
+
+    count: Any
+    mu: Any  # the running mean of the gradient
+    nu: Any  # and of its square
+
+    def direction(self, gradient: Array) -> tuple[Array, "Adam"]:
+        count = jnp.minimum(self.count + 1, _MOST_COUNTED)
+        mu = (1 - _MEAN_DECAY) * gradient + _MEAN_DECAY * self.mu
+        nu = (1 - _SQUARE_DECAY) * gradient**2 + _SQUARE_DECAY * self.nu
+        mean = mu / (1 - np.float32(_MEAN_DECAY) ** count)
+        square = nu / (1 - np.float32(_SQUARE_DECAY) ** count)
+        return mean / (jnp.sqrt(square) + _EPSILON), Adam(count, mu, nu)
 
 
 class Trainable(NamedTuple):
     weights: Array
     target: Array
-    optimiser: Any
+    optimiser: Adam
 
 
 def trainable(weights: Any) -> Trainable:
     """Built in NumPy, since each JAX operation out here would be compiled on its own."""
     moments = np.zeros((), np.int32), np.zeros_like(weights), np.zeros_like(weights)
-    return Trainable(weights, weights.copy(), optax.ScaleByAdamState(*moments))
+    return Trainable(weights, weights.copy(), Adam(*moments))
 
 
 class LearnerState(NamedTuple):
@@ -53,15 +72,15 @@ class Descent:
         )
 
     def step(self, network: Trainable, gradient: Array, size: float, updates: Array) -> Trainable:
-        direction, optimiser = optax.scale_by_adam().update(gradient, network.optimiser)
+        direction, optimiser = network.optimiser.direction(gradient)
         weights = network.weights - size * self.decay(updates) * direction
-        target: Any = optax.incremental_update(weights, network.target, self.target_rate)
+        target = self.target_rate * weights + (1 - self.target_rate) * network.target
         return Trainable(weights, target, optimiser)
 
-    def average(self, average: Array, weights: Array, updates: Array) -> Any:
+    def average(self, average: Array, weights: Array, updates: Array) -> Array:
         # A young average spans only the last tenth of the updates, so that it does not lag.
         rate = jnp.maximum(self.averaging, 10 / (updates.astype(jnp.float32) + 10))
-        return optax.incremental_update(weights, average, rate)
+        return rate * weights + (1 - rate) * average
 
     def advance(self, state: LearnerState, gradient: Array, size: float) -> LearnerState:
         network = self.step(state.network, gradient, size, state.updates)
@@ -70,12 +89,12 @@ class Descent:
 
 
 def repeat(
-    learner: Any, state: Any, sample: Callable[[Array], Any], count: Array, key: Array
+    update: Callable[[Array, Any], tuple[Any, Array]], state: Any, count: Any, metrics: int = 2
 ) -> tuple[Any, Array]:
-    """`count` updates, each on a batch from a key of its own, and the totals of their metrics."""
+    """The state after `count` turns of `update(index, state)`, and the totals of its metrics."""
 
-    def update(index: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
-        state, metrics = learner.update(loop[0], sample(jax.random.fold_in(key, index)))
-        return state, loop[1] + metrics.astype(jnp.float32)
+    def turn(index: Array, loop: tuple[Any, Array]) -> tuple[Any, Array]:
+        state, measured = update(index, loop[0])
+        return state, loop[1] + measured.astype(jnp.float32)
 
-    return jax.lax.fori_loop(np.int32(0), count, update, (state, np.zeros(2, np.float32)))
+    return jax.lax.fori_loop(np.int32(0), count, turn, (state, np.zeros(metrics, np.float32)))

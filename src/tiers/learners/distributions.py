@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import betaln, digamma
 
+from tiers import chance
+
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _EDGE = 1e-6
 
@@ -27,9 +29,7 @@ class Gaussian:
         self.mean, self.log_deviation = jnp.split(outputs, 2, axis=-1)
 
     def sample(self, key: Array) -> Array:
-        return self.mean + jnp.exp(self.log_deviation) * jax.random.normal(
-            key, self.mean.shape, jnp.float32
-        )
+        return self.mean + jnp.exp(self.log_deviation) * chance.normal(key, self.mean.shape)
 
     def likeliest(self) -> Array:
         return self.mean

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers.fusion import once
 from tiers.learners.descent import Descent, LearnerState, Trainable
 from tiers.learners.network import Network
 
@@ -70,7 +71,7 @@ class DQNLearner:
             stayed = (batch.inputs == batch.next_inputs).all(1)[:, None, None]
             lowered = targets - self.action_gap * (best - values)
             targets = jnp.where(stayed, batch.targets(values), lowered)
-        errors = values - (jnp.maximum(targets, 0) if self.squashed else targets)
+        errors = once(values - (jnp.maximum(targets, 0) if self.squashed else targets))
         share = 1 / (len(values) * self.heads)
         # With either loss, the gradient at the outputs is the error.
         [gradient] = pull_back(share * batch.weight * errors)

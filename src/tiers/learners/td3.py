@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
+from tiers.fusion import once
 from tiers.learners.descent import Descent, Trainable, trainable
 from tiers.learners.network import Network
 
@@ -84,7 +86,7 @@ class TD3Learner:
     ) -> tuple[LearnerState, Array]:
         """One step, and its (critic loss, mean value). `used` is 0 for actions that are padding."""
         used = used[None]
-        targets = self._targets(state, batch, used, key)
+        targets = once(self._targets(state, batch, used, key))
         descend = partial(self.descent.step, updates=state.updates)
 
         def critic_loss(critics: Array) -> tuple[Array, Array]:
@@ -116,7 +118,7 @@ class TD3Learner:
     def _targets(self, state: LearnerState, batch: Transitions, used: Array, key: Array) -> Array:
         action = self.act(state.actor.target, batch.next_inputs)
         if self.target_noise:
-            noise = jnp.clip(jax.random.normal(key, action.shape, jnp.float32), -2.5, 2.5)
+            noise = jnp.clip(chance.normal(key, action.shape), -2.5, 2.5)
             action = jnp.clip(action + self.target_noise * noise, -1, 1)
         future = self.value(state.critics.target, batch.next_inputs, action * used).min(0)
         if self.values == "free":

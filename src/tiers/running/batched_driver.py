@@ -1,7 +1,7 @@
 """The compiled driver for accelerators: a cohort on each device, with seeds as an array axis."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -14,7 +14,7 @@ from tiers.agents.base import Agent
 from tiers.envs.protocol import JaxEnv
 from tiers.running import loop
 from tiers.running.compiled_driver import CompiledDriver, World
-from tiers.running.compiling import compile_for
+from tiers.running.compiling import Program, Recipe, compile_all
 from tiers.running.folder import Checkpoint
 from tiers.running.machine import seeds_that_fit_a_device
 
@@ -37,7 +37,7 @@ class BatchedDriver(CompiledDriver):
     def at_once(self) -> int:
         return len(self._devices)
 
-    def _compile(self, example: tuple[loop.State, World]) -> Callable[..., Any]:
+    def _compile(self, example: tuple[loop.State, World]) -> Program:
         rollouts, kept = (
             jax.vmap(self._rollouts, (0, None)),
             jax.vmap(partial(loop.kept, self.agent)),
@@ -45,8 +45,9 @@ class BatchedDriver(CompiledDriver):
         programs, self._kept = {}, {}
         for device in self._devices:
             shapes = jax.tree.map(partial(self._shape, jax.device_put(0, device).sharding), example)
-            programs[device] = compile_for(rollouts, shapes, np.int32(0), donate=0)
-            self._kept[device] = compile_for(kept, shapes[0])
+            programs[device], self._kept[device] = compile_all(
+                Recipe(rollouts, (shapes, np.int32(0)), donate=0), Recipe(kept, shapes[:1])
+            )
         return lambda both, count: programs[both[0].steps.device](both, count)
 
     def gather(self, starts: Sequence[Checkpoint]) -> tuple[loop.State, Any]:
@@ -66,7 +67,7 @@ class BatchedDriver(CompiledDriver):
         return state._replace(memory=jax.tree.map(zeros, first.memory)), world
 
     def member(self, tree: Any, index: int) -> Any:
-        return jax.tree.map(lambda leaf: np.asarray(leaf[index]), tree)
+        return jax.tree.map(lambda leaf: leaf[index, ...], tree)
 
     def kept(self, state: loop.State) -> Any:
         return jax.tree.map(np.array, self._kept[state.steps.device](state))

@@ -87,13 +87,15 @@ class Cohort:
 
     def _report(self) -> list[Report]:
         tallies: Any = np.array(self._state.tally)
-        reports = []
+        reports, names = [], loop.metric_names(self._agent)
         kept, seconds = self._driver.kept(self._state), time.perf_counter() - self._began
+        all_finite = _is_finite(tallies, kept[0])
         for index, seed in list(self._live.items()):
             (weights, counts), tally = self._driver.member((kept, tallies), index)
             with self._failing(index):
-                _check_finite(self._steps, tally, weights)
-                row = metrics_row(self._agent, seed, self._steps, seconds, tally)
+                if not all_finite:
+                    _check_finite(self._steps, tally, weights)
+                row = metrics_row(names, seed, self._steps, seconds, tally)
                 if self._orders.folder:
                     self._orders.folder.append_metrics(row)
                 self._unsaved[seed] = Trained(seed, self._steps, weights, counts)
@@ -106,8 +108,9 @@ class Cohort:
     def _save(self) -> None:
         seconds = time.perf_counter() - self._began
         if (folder := self._orders.folder) and self._steps > self._saved_steps:
+            on_host = jax.tree.map(np.asarray, (self._state, self._world))
             for index, seed in list(self._live.items()):
-                state, world = self._driver.member((self._state, self._world), index)
+                state, world = self._driver.member(on_host, index)
                 with self._failing(index):
                     _check_finite(self._steps, state.tally, state.learners)
                     folder.save(
@@ -130,8 +133,8 @@ def trained_from(agent: Agent, seed: int, state: loop.State) -> Trained:
     return Trained(seed, int(state.steps), *kept_on_host(agent, state))
 
 
-def metrics_row(agent: Agent, seed: int, steps: int, seconds: float, tally: np.ndarray) -> Row:
-    metrics = loop.read_tally(agent, tally)
+def metrics_row(names: Sequence[str], seed: int, steps: int, seconds: float, tally: Any) -> Row:
+    metrics = loop.read_tally(names, tally)
     return {"seed": seed, "steps": steps, "seconds": round(seconds, 4), **metrics}
 
 
@@ -146,8 +149,12 @@ def _check_environment(agent: Agent, faults: np.ndarray) -> None:
         )
 
 
+def _is_finite(*trees: Any) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trees))
+
+
 def _check_finite(steps: int, *trees: Any) -> None:
-    if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(trees)):
+    if not _is_finite(*trees):
         raise TrainingError(
             f"a loss or a weight became NaN or infinite by step {steps:,}. "
             "Scale the rewards down, or lower the learning rates."

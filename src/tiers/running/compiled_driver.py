@@ -1,6 +1,6 @@
 """Training with agent and environment in one compiled loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Agent
 from tiers.envs.protocol import JaxEnv, Step
 from tiers.envs.signals import read_signals
-from tiers.keys import as_key, draw_key_data
 from tiers.running import loop
-from tiers.running.compiling import compile_for
+from tiers.running.compiling import Program, Recipe, compile_all
 from tiers.running.driver import Driver
 from tiers.running.stopping import Stop
 
@@ -34,8 +34,9 @@ class CompiledDriver(Driver):
         example = loop.initial_state(agent, generator), self.world(generator)
         self._program = self._compile(example)
 
-    def _compile(self, example: tuple[loop.State, World]) -> Callable[..., Any]:
-        return compile_for(self._rollouts, example, np.int32(0), donate=0)
+    def _compile(self, example: tuple[loop.State, World]) -> Program:
+        arguments = example, np.int32(0)
+        return compile_all(Recipe(self._rollouts, arguments, 0, tabular=self.agent.tabular))[0]
 
     def world(self, generator: np.random.Generator) -> World:
         return self._rollouts.world(generator)
@@ -50,13 +51,15 @@ class Rollouts:
 
     def __init__(self, agent: Agent, env: JaxEnv) -> None:
         self._agent, self._env = agent, env
-        self._state_shapes = jax.eval_shape(lambda key: env.reset(as_key(key)), np.zeros(2, "u4"))
+        self._state_shapes = jax.eval_shape(
+            lambda key: env.reset(chance.as_key(key)), np.zeros(2, "u4")
+        )
+        self._kept_shapes = jax.eval_shape(_without_keys, self._state_shapes)
 
     def world(self, generator: np.random.Generator) -> World:
         envs = self._agent.envs
-        shapes = jax.eval_shape(_without_keys, self._state_shapes)
-        states = jax.tree.map(lambda x: np.zeros((envs, *x.shape), x.dtype), shapes)
-        return World._make((states, np.zeros(envs, np.int32), draw_key_data(generator)))
+        states = jax.tree.map(lambda x: np.zeros((envs, *x.shape), x.dtype), self._kept_shapes)
+        return World._make((states, np.zeros(envs, np.int32), chance.draw_key_data(generator)))
 
     def __call__(self, both: tuple[loop.State, World], count: Array) -> tuple[loop.State, World]:
         def rollout(_: Array, both: tuple[loop.State, World]) -> tuple[loop.State, World]:
@@ -68,18 +71,20 @@ class Rollouts:
     def _step(self, _: Array, both: tuple[loop.State, World]) -> tuple[loop.State, World]:
         agent, env = self._agent, self._env
         state, world = both
-        key = jax.random.fold_in(as_key(world.key), state.steps)
-        reset_keys, step_keys = jax.random.split(key, (2, agent.envs))
+        key = chance.fold_in(chance.as_key(world.key), state.steps)
         fresh = world.elapsed == 0
 
         def reset(states: Any) -> Any:
-            return loop.select(fresh, _without_keys(jax.vmap(env.reset)(reset_keys)), states)
+            keys = chance.split(key, agent.envs)
+            return loop.select(fresh, _without_keys(jax.vmap(env.reset)(keys)), states)
 
         states = jax.lax.cond(fresh.any(), reset, lambda states: states, world.states)
         states = _with_keys(states, self._state_shapes)
         observations = jax.vmap(self._observe)(states)
         state, actions = loop.decide(agent, loop.acting(agent, state), state, observations)
         elapsed = world.elapsed + 1
+        # Split apart from those for resets, so that a task which draws none pays for none.
+        step_keys = chance.split(key, (2, agent.envs))[1]
         states, step = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
         elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
         state, records = loop.digest(agent, state, step)

@@ -1,21 +1,22 @@
-"""Compiling for a short wait: lighter optimisation, and JAX's cache on disk."""
+"""Compiling for a short wait: lighter optimisation, side by side, and only what is not on disk."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
-from pathlib import Path
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from jax import Array
-from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from tiers.agents.base import Agent
+from tiers.running import program_cache
 
 Built = TypeVar("Built")
+Program = Callable[..., Any]
 
 _CPU_OPTIONS: dict[str, Any] = {
     # Compiles faster than the default level, and runs as fast.
@@ -23,43 +24,80 @@ _CPU_OPTIONS: dict[str, Any] = {
     # Our kernels are too small to gain from a second core, which is better spent on another seed.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# XLA can join a whole call or loop into one kernel, which spares a task for each operation. Such a
+# kernel can hold no call into a library, and before JAX 0.12 a barrier in it aborts the process.
+_JOINING = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
+_PASSES_LEFT_OUT = (
+    "cse_barrier_expander",  # It would undo `fusion.once`.
+    "small-while-loop-hoisting",  # It joins.
+    "while-loop-invariant-code-motion",  # It makes a kernel of each constant that it lifts.
+)
+_NOT_JOINING = _CPU_OPTIONS | {"xla_disable_hlo_passes": ",".join(_PASSES_LEFT_OUT)}
 
-_CACHE_SETTINGS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
-_settings_lock = Lock()
+# Compiling changes settings of the whole process for a while.
+_lock = Lock()
 
 
-def compile_for(
-    function: Callable[..., Any], *arguments: Any, donate: int | None = None
-) -> Callable[..., Any]:
-    """`function`, compiled for arguments like these. It reuses the memory of argument `donate`."""
-    return _compile(jax.jit(function, donate_argnums=donate).lower(*arguments), _CPU_OPTIONS)
+class Recipe(NamedTuple):
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]  # or any of the same shapes and types
+    donate: int | None = None  # the argument whose memory the program reuses
+    # For one observation and one array out: a CPU gets it as one kernel. That is several times as
+    # fast, but far slower for a product of two matrices.
+    small: bool = False
+    tabular: bool = False  # It multiplies no matrices, so its loops gain from being joined.
 
 
-def compile_small(function: Callable[..., Array], *arguments: Any) -> Callable[..., Array]:
-    """For one observation: a CPU gets it as one kernel, and not as a task for each operation.
+def compile_all(*recipes: Recipe) -> list[Program]:
+    """Each is traced while those before it compile, so the largest should come first."""
+    with _lock, _no_collecting():
+        place = program_cache.place_of((_compile, [_outline(recipe) for recipe in recipes]))
+        with program_cache.jax_cache(on=place is None):
+            make = partial(_compile, recipes)
+            return program_cache.kept_or_made(place, make) if place else make()
 
-    That is several times as fast, but far slower for a product of two matrices.
-    """
 
-    def whole(*arguments: Any) -> Array:
-        result = jax.jit(function)(*arguments)
-        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+def _compile(recipes: Sequence[Recipe]) -> list[Program]:
+    with ThreadPoolExecutor() as pool:
+        futures = [_start(recipe, pool) for recipe in recipes]
+        for index, recipe in enumerate(recipes):
+            # XLA refuses a single kernel with a scatter.
+            if recipe.small and futures[index].exception():
+                futures[index] = _start(recipe._replace(small=False), pool)
+    return [future.result() for future in futures]
 
+
+def _start(recipe: Recipe, pool: ThreadPoolExecutor) -> Future[Program]:
+    """Traces on this thread, since some of JAX's settings belong to one."""
+    function, options = recipe.function, None
     if jax.default_backend() == "cpu":
-        # Such a kernel cannot call into a library, and XLA refuses one with a scatter.
-        options = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
-        with suppress(jax.errors.JaxRuntimeError):
-            return _compile(jax.jit(whole).lower(*arguments), options)
-    return compile_for(function, *arguments)
+        options = _JOINING if recipe.small or recipe.tabular else _NOT_JOINING
+        function = partial(_as_one_kernel, function) if recipe.small else function
+    lowered = jax.jit(function, donate_argnums=recipe.donate).lower(*recipe.arguments)
+    return pool.submit(lowered.compile, options)
 
 
-def _compile(lowered: Any, cpu_options: dict[str, Any]) -> Callable[..., Any]:
-    with _settings_lock, _disk_cache():
-        return lowered.compile(cpu_options if jax.default_backend() == "cpu" else None)
+def _as_one_kernel(function: Callable[..., Array], *arguments: Any) -> Array:
+    result = jax.jit(function)(*arguments)
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tiers"
+def _outline(recipe: Recipe) -> Recipe:
+    return recipe._replace(
+        arguments=jax.tree.map(lambda leaf: f"{leaf.dtype}{leaf.shape}", recipe.arguments)
+    )
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Tracing makes many objects and little garbage."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def once_for_each_agent(build: Callable[[Agent], Built]) -> Callable[[Agent], Built]:
@@ -82,20 +120,3 @@ def start_jax() -> None:
         jax.devices()
     finally:
         jax.config.update(name, usual)
-
-
-@contextmanager
-def _disk_cache() -> Iterator[None]:
-    """Turns the cache on for our programs alone, and leaves JAX's settings as they were."""
-    folder, threshold = (getattr(jax.config, name) for name in _CACHE_SETTINGS)
-    _configure(folder or str(cache_folder()), 0)
-    try:
-        yield
-    finally:
-        _configure(folder, threshold)
-
-
-def _configure(*values: Any) -> None:
-    for name, value in zip(_CACHE_SETTINGS, values, strict=True):
-        jax.config.update(name, value)
-    reset_cache()

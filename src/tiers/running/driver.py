@@ -41,7 +41,7 @@ class Driver(ABC):
         return jax.device_put(state), world
 
     def member(self, tree: Any, index: int) -> Any:
-        """One seed's part of something of the cohort."""
+        """One seed's part of something of the cohort, which is in NumPy."""
         return tree
 
     def kept(self, state: loop.State) -> Any:

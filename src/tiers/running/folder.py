@@ -10,7 +10,7 @@ import json
 import os
 import platform
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
@@ -22,7 +22,7 @@ from tiers.errors import OptionError, RunError
 from tiers.running import tensor_files
 
 FORMAT = 1
-_LIBRARIES = ("tiers", "jax", "jaxlib", "optax", "gymnasium", "numpy", "safetensors")
+_LIBRARIES = ("tiers", "jax", "jaxlib", "gymnasium", "numpy", "safetensors")
 # What the weights mean nothing without.
 _SEALED = ("agent", "options", "spec", "backend", "seeds")
 
@@ -120,8 +120,7 @@ class RunFolder:
         """Whatever goes wrong while the caller picks the record apart is blamed on the file."""
         if not self._record.is_file():
             raise RunError(f"{self.path} is not a run: it has no run.json.")
-        damage = AttributeError, LookupError, OptionError, TypeError, ValueError
-        with blame("read", self._record, *damage):
+        with self.blaming_record():
             record = json.loads(text := self._record.read_bytes())
             if record["format"] != FORMAT:
                 raise RunError(
@@ -130,6 +129,10 @@ class RunFolder:
                 )
             self._seal = _seal_of(text)
             yield record
+
+    def blaming_record(self) -> AbstractContextManager[None]:
+        damage = AttributeError, LookupError, OptionError, TypeError, ValueError
+        return blame("read", self._record, *damage)
 
     def write_metrics(self, columns: list[str], rows: list[Row]) -> None:
         replace_file(self._metrics, _as_csv([columns, *([*row.values()] for row in rows)]))

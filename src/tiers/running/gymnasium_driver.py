@@ -6,6 +6,7 @@ and all that changes from step to step goes in as one vector and comes out as on
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -18,7 +19,7 @@ from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.envs.task import Task
 from tiers.running import loop
-from tiers.running.compiling import compile_for, compile_small, once_for_each_agent
+from tiers.running.compiling import Recipe, compile_all, once_for_each_agent
 from tiers.running.driver import Driver
 from tiers.running.folder import Checkpoint
 from tiers.running.lanes import SCALARS, Wiring, news_width
@@ -55,6 +56,7 @@ class GymnasiumDriver(Driver):
         agent, programs = self.agent, self._programs
         inbox = programs.inbox()
         position, small, news = programs.open_inbox(inbox)
+        tally = programs.small.unpack(small).tally  # A view.
         records = np.zeros((agent.rollout, programs.records.size), np.int32)
         no_choice = agent.spec.actions.no_choice()
         outbox = np.zeros(
@@ -79,14 +81,13 @@ class GymnasiumDriver(Driver):
             return True
 
         def advance(state: loop.State, world: Any, rollouts: int) -> tuple[loop.State, Any]:
-            settled = programs.small.pack(_small_part(state))
+            small[:] = settled = programs.small.pack(_small_part(state))
             for _ in range(rollouts):
-                small[:] = settled
                 if not collect(loop.acting(agent, state)):
                     break
-                large, settled = programs.settle((state.learners, state.memory), small, records)
-                state = state._replace(learners=large[0], memory=large[1])
-            return programs.with_small_part(state.learners, state.memory, np.array(settled)), world
+                large, tally[:] = programs.settle((state.learners, state.memory), small, records)
+                state, settled = state._replace(learners=large[0], memory=large[1]), small.copy()
+            return programs.with_small_part(state.learners, state.memory, settled), world
 
         with ExitStack() as stack:
             # A resumed run must not meet its first episodes again.
@@ -108,11 +109,12 @@ class _Programs:
             jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(agent, news)[0])[1]
         )
         small, acting = np.zeros(self.small.size, np.int32), loop.acting(agent, state)
-        compile_tick = compile_small if agent.envs == 1 else compile_for
-        self.tick = compile_tick(self._digest_and_decide, acting, self.inbox())
         records = np.zeros((agent.rollout, self.records.size), np.int32)
         large = state.learners, state.memory
-        self.settle = compile_for(self._store_and_learn, large, small, records, donate=0)
+        self.settle, self.tick = compile_all(
+            Recipe(self._store_and_learn, (large, small, records), 0, tabular=agent.tabular),
+            Recipe(self._digest_and_decide, (acting, self.inbox()), small=agent.envs == 1),
+        )
 
     def inbox(self) -> np.ndarray:
         return np.zeros(1 + self.small.size + np.prod(self._news_shape), np.int32)
@@ -130,12 +132,13 @@ class _Programs:
         agent = self._agent
         position, small, news = self.open_inbox(inbox)
         step, observations = _read_news(agent, news)
-        state, records = loop.digest(agent, self.small.unpack(small), step)
-        small = jnp.where(position > 0, self.small.pack(state, jnp), small)
-        state, choices = loop.decide(agent, acting, self.small.unpack(small), observations)
-        small = jnp.where(position < agent.rollout, self.small.pack(state, jnp), small)
-        packed = self.records.pack(records, jnp)
-        return jnp.concatenate([small, packed, choices.ravel().view(np.int32)])
+        state = self.small.unpack(small)
+        digested, records = loop.digest(agent, state, step)
+        state = jax.tree.map(partial(jnp.where, position[0] > 0), digested, state)
+        decided, choices = loop.decide(agent, acting, state, observations)
+        state = jax.tree.map(partial(jnp.where, position[0] < agent.rollout), decided, state)
+        packed = self.small.pack(state, jnp), self.records.pack(records, jnp)
+        return jnp.concatenate([*packed, choices.ravel().view(np.int32)])
 
     def _store_and_learn(self, large: tuple[Any, Any], small: Array, records: Array) -> Any:
         def store(memory: Any, packed: Array) -> tuple[Any, None]:
@@ -144,7 +147,7 @@ class _Programs:
         learners, memory = large
         memory, _ = jax.lax.scan(store, memory, records)
         state = loop.learn(self._agent, self.with_small_part(learners, memory, small))
-        return (state.learners, state.memory), self.small.pack(_small_part(state), jnp)
+        return (state.learners, state.memory), state.tally
 
 
 _programs_of = once_for_each_agent(_Programs)

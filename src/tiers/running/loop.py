@@ -1,6 +1,6 @@
 """The agent's side of training, which both drivers share: decide, digest, learn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers import chance
 from tiers.agents.base import Agent, Means
 from tiers.envs.protocol import Step
-from tiers.keys import as_key, draw_key_data
 
 _EPISODE_METRICS = ("return", "length", "success")
 
@@ -40,7 +40,7 @@ def initial_state(agent: Agent, generator: np.random.Generator) -> State:
         np.zeros((agent.envs, 3), np.float32),
         np.zeros((), bool),
         np.zeros((), np.int32),
-        draw_key_data(generator),
+        chance.draw_key_data(generator),
         empty_tally(agent),
         np.zeros(2 + len(agent.signal_names), np.int32),
     )
@@ -58,7 +58,7 @@ def kept(agent: Agent, state: State) -> tuple[Any, dict[str, Any]]:
 
 def decide(agent: Agent, weights: Any, state: State, observations: Array) -> tuple[State, Array]:
     """Each environment's next action."""
-    keys = jax.random.split(jax.random.fold_in(as_key(state.key), 2 * state.steps), agent.envs)
+    keys = chance.split(chance.fold_in(chance.as_key(state.key), 2 * state.steps), agent.envs)
     act = jax.vmap(agent.act, in_axes=(None, 0, 0, 0))
     chosen = act(weights, state.carry, observations, keys)
     carry, actions = typed_like(chosen, (state.carry, agent.spec.actions.no_choice()))
@@ -99,7 +99,7 @@ def digest(agent: Agent, state: State, step: Step) -> tuple[State, Any]:
 
 
 def learn(agent: Agent, state: State) -> State:
-    key = jax.random.fold_in(as_key(state.key), 2 * state.steps + 1)
+    key = chance.fold_in(chance.as_key(state.key), 2 * state.steps + 1)
     learners, means = agent.learn(state.learners, state.memory, state.steps, key)
     offset = len(_episode_metrics(agent)) + len(agent.record_metrics)
     return state._replace(
@@ -133,11 +133,11 @@ def empty_tally(agent: Agent) -> Any:
     return np.zeros((2, len(metric_names(agent))), np.float32)
 
 
-def read_tally(agent: Agent, tally: np.ndarray) -> dict[str, float | None]:
+def read_tally(names: Sequence[str], tally: np.ndarray) -> dict[str, float | None]:
     totals, counts = tally.tolist()
     means = {
         name: total / count if count else None
-        for name, total, count in zip(metric_names(agent), totals, counts, strict=True)
+        for name, total, count in zip(names, totals, counts, strict=True)
     }
     return {"episodes": int(counts[0]), **means}
 

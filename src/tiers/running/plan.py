@@ -16,7 +16,7 @@ from tiers.errors import OptionError, TaskError, suggest
 from tiers.running.compiling import start_jax
 from tiers.running.machine import check_memory, usable_cores
 from tiers.running.reuse import Reuse
-from tiers.running.run import LARGEST_SEED, Saved
+from tiers.running.run import LARGEST_SEED, Saved, check_same_spaces
 
 BACKENDS = ("auto", "compiled", "gymnasium")
 
@@ -110,7 +110,7 @@ def make_plan(
     _check(agent, task, seeds, backend)
     if reuse:
         reuse.check(agent, task.name)
-    steps = _whole_rollouts(agent, steps or preset_steps or agent.default_steps)
+    steps = agent.rounded_up(steps or preset_steps or agent.default_steps)
     return Plan(agent, env, task, steps, range(seed, seed + seeds), backend, reuse)
 
 
@@ -120,12 +120,11 @@ def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan
     env, arguments = saved.origin.choose_env(env, saved.origin.importable)
     start_jax()
     task = describe(env, arguments, backend == "compiled")
-    if task.spec != agent.spec:
-        raise TaskError(f"{task.name} has other spaces than the environment of this run.")
+    check_same_spaces(agent, task.spec, task.name)
     if len(seeds) * agent.envs > 1 and task.id is None and task.has_one_instance():
         raise TaskError(_ONE_INSTANCE)
     _check(agent, task, len(seeds), backend)
-    return Plan(agent, env, task, _whole_rollouts(agent, steps), seeds, backend)
+    return Plan(agent, env, task, agent.rounded_up(steps), seeds, backend)
 
 
 def _check(agent: Agent, task: Task, seeds: int, backend: str) -> None:
@@ -135,11 +134,6 @@ def _check(agent: Agent, task: Task, seeds: int, backend: str) -> None:
             "that `tiers list` shows as compiled."
         )
     check_memory(agent, seeds)
-
-
-def _whole_rollouts(agent: Agent, steps: int) -> int:
-    rollout = agent.envs * agent.rollout
-    return math.ceil(steps / rollout) * rollout
 
 
 def _with_presets(agent: Agent, env_id: str | None) -> tuple[Agent, int | None]:

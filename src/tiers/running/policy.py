@@ -1,6 +1,5 @@
 """A trained policy, for the environment's own observations and actions."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from jax import Array
 from tiers.agents.base import Agent
 from tiers.envs.protocol import Step
 from tiers.errors import TaskError
-from tiers.running.compiling import compile_small, once_for_each_agent, start_jax
+from tiers.running.compiling import Program, Recipe, compile_all, once_for_each_agent, start_jax
 from tiers.running.loop import typed_like
 from tiers.running.packing import Packer
 
@@ -93,7 +92,7 @@ class _Box(NamedTuple):
 
 
 @once_for_each_agent
-def _compile(agent: Agent) -> tuple[Callable[..., Any], Packer]:
+def _compile(agent: Agent) -> tuple[Program, Packer]:
     start_jax()
     packer = Packer(_Box.of(agent))
 
@@ -102,7 +101,8 @@ def _compile(agent: Agent) -> tuple[Callable[..., Any], Packer]:
         carry, choice = next_choice(agent, weights, box.carry, box.observation, box.started == 0)
         return packer.pack(_Box(carry, box.observation, choice, np.int32(1)), jnp)
 
-    return compile_small(act, agent.untrained_policy(), np.zeros(packer.size, np.int32)), packer
+    example = agent.untrained_policy(), np.zeros(packer.size, np.int32)
+    return compile_all(Recipe(act, example, small=True))[0], packer
 
 
 def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:

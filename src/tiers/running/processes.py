@@ -20,6 +20,8 @@ _START = (
     "from tiers.running.processes import serve; serve()"
 )
 _SECONDS_TO_EXIT = 5
+# JAX claims most of an accelerator's memory, so a second process would find none.
+_ON_THE_CPU = {"JAX_PLATFORMS": "cpu"}
 
 
 class Died(Exception):
@@ -32,7 +34,7 @@ class Child:
     def __init__(self, prepare: Callable[[ExitStack], Callable[[Any], Any]]) -> None:
         job, pipe = cloudpickle.dumps(prepare), subprocess.PIPE
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-c", _START], stdin=pipe, stdout=pipe
+            [sys.executable, "-c", _START], stdin=pipe, stdout=pipe, env=os.environ | _ON_THE_CPU
         )
         self.send(sys.path)
         self.send(job)

@@ -57,16 +57,19 @@ class Reuse:
                 f"The levels of {self.folder.path} learned on other spaces than those of "
                 f"{task_name}. Reuse needs the same observations and actions."
             )
-        learners, _ = agent.init(np.random.default_rng(0))
-        try:
-            shapes = [jax.tree.map(np.shape, x) for x in (learners, self.lend(agent, learners, 0))]
-        except ValueError:
-            shapes = [0, 1]
-        if shapes[0] != shapes[1]:
+        if not self._fits(agent):
             raise TaskError(
                 f"The levels of {self.folder.path} do not fit this agent: its goal has another "
                 "number of entries or of angles. Give both runs goals of one shape."
             )
+
+    def _fits(self, agent: Agent) -> bool:
+        learners, _ = agent.init(np.random.default_rng(0))
+        try:
+            lent = self.lend(agent, learners, 0)
+        except ValueError:  # Levels of two shapes make no stack.
+            return False
+        return jax.tree.map(np.shape, lent) == jax.tree.map(np.shape, learners)
 
     def lend(self, agent: Any, learners: Any, index: int) -> Any:
         """The new run's seeds take the saved ones in turn."""

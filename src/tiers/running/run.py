@@ -111,9 +111,8 @@ class Run:
         return opener_of(source, arguments | more if isinstance(source, str) else None)
 
     def check_spaces(self, opened: Any) -> None:
-        if Spec.of(opened) != self.agent.spec:
-            name = opened.spec.id if opened.spec else type(opened.unwrapped).__name__
-            raise TaskError(f"{name} has other spaces than the environment of this run.")
+        name = opened.spec.id if opened.spec else type(opened.unwrapped).__name__
+        check_same_spaces(self.agent, Spec.of(opened), name)
 
     def evaluate(
         self, episodes: int = 100, seed: int = 0, env: EnvLike | None = None
@@ -136,6 +135,11 @@ class Run:
                 played = [play(policy, opened, seed + i, limit) for i in range(episodes)]
                 scores.append({"seed": item.seed, "steps": item.steps, **summarise(played)})
         return {"env": name, "agent": self.agent.name, "episodes": episodes, "seeds": scores}
+
+
+def check_same_spaces(agent: Agent, spec: Spec, env_name: str) -> None:
+    if spec != agent.spec:
+        raise TaskError(f"{env_name} has other spaces than the environment of this run.")
 
 
 class Saved(NamedTuple):
@@ -165,7 +169,7 @@ class Saved(NamedTuple):
 def load(path: str | Path) -> Run:
     """Opens a run folder. It imports and runs nothing that the folder names."""
     saved = Saved.read(folder := RunFolder(path))
-    with folder.read_record():
+    with folder.blaming_record():
         learners, memory = (agent := saved.agent).init(np.random.default_rng(0))
         like = agent.acting(learners, training=False), agent.counts(learners, memory)
     trained = tuple(folder.read_policy(seed, *like) for seed in saved.seeds)

@@ -133,11 +133,6 @@ def resume(
         return _carry_out(plan, driver, folder, start, latest, metrics, pace, callback)
 
 
-def prepare(agent: Agent, env: str, *, backend: str, env_kwargs: dict[str, Any]) -> None:
-    """Compiles what `train` will need."""
-    _driver(make_plan(agent, env, None, 1, 0, backend, env_kwargs), 0)
-
-
 @dataclass(frozen=True)
 class _Pace:
     workers: int | None
@@ -173,7 +168,7 @@ def _first_checkpoint(plan: Plan, driver: Driver, seed: int) -> Checkpoint:
 
 
 def _columns(agent: Agent) -> list[str]:
-    return list(metrics_row(agent, 0, 0, 0, loop.empty_tally(agent)))
+    return list(metrics_row(loop.metric_names(agent), 0, 0, 0, loop.empty_tally(agent)))
 
 
 def _carry_out(

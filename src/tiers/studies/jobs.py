@@ -8,14 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from tiers.envs.goal_fitting import inferences
 from tiers.errors import RunError, TiersError
-from tiers.running.compiling import cache_folder
 from tiers.running.folder import RunFolder, replace_file
 from tiers.running.run import Run, load
-from tiers.running.training import Progress, prepare, resume, train
+from tiers.running.training import Progress, resume, train
 from tiers.studies.design import Setting
 
 Result = dict[str, Any]
@@ -79,17 +76,16 @@ class Job:
 
     def _train(self, folder: Path, callback: Callable[[Progress], None]) -> Run:
         setting = self.setting
-        how: Any = {"backend": setting.backend, "env_kwargs": setting.env_kwargs}
-        # Whoever comes second waits, and then finds the program in the cache.
-        with FileLock(cache_folder() / f"{setting.key}.lock"):
-            prepare(setting.agent, setting.env, **how)
         if (folder / "run.json").exists():
-            if [item.steps for item in load(folder).trained] == [setting.steps]:
-                return load(folder)
+            run = load(folder)
+            if [item.steps for item in run.trained] == [setting.steps]:
+                return run
             return resume(folder, steps=setting.steps, env=setting.env, callback=callback)
         RunFolder(folder).discard()  # A kill may have left its first files.
-        how |= {"steps": setting.steps, "seed": self.seed, "out": folder, "callback": callback}
-        return train(setting.agent, setting.env, **how)
+        how = {name: getattr(setting, name) for name in ("steps", "backend", "env_kwargs")}
+        return train(
+            setting.agent, setting.env, seed=self.seed, out=folder, callback=callback, **how
+        )
 
 
 def read_result(out: Path, place: str) -> Result:

@@ -11,7 +11,7 @@ from rich.progress import Progress as Bar
 
 from tiers.running.training import Progress
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_BARS, _SECONDS_BETWEEN_LINES = 0.2, 30
 
 
 class ProgressBar:
@@ -30,7 +30,7 @@ class ProgressBar:
         self._task = self._bar.add_task("starting", total=None)
         self._latest: dict[str, dict[int, float]] = {}
         self._first: tuple[float, float] | None = None
-        self._printed_at, self._printed_tenths = time.monotonic(), 0
+        self._shown_at, self._shown_tenths = time.monotonic(), 0
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -48,19 +48,23 @@ class ProgressBar:
                 self._latest.setdefault(name, {})[progress.seed] = value
         # Timed from the first report, so that compiling does not count towards the pace.
         self._first = self._first or (now, progress.done)
+        # A line takes every seed's figures, so one for each report would cost the square of seeds.
+        live, tenths = self._bar.live.is_started, int(progress.done * 10)
+        pause = _SECONDS_BETWEEN_BARS if live else _SECONDS_BETWEEN_LINES
+        if tenths == self._shown_tenths and now - self._shown_at < pause:
+            return
+        self._shown_at, self._shown_tenths = now, tenths
+
         began, done_then = self._first
         left = "0:00:00" if progress.done == 1 else "-:--:--"
         if progress.done > done_then:
             pace = (now - began) / (progress.done - done_then)
             left = str(timedelta(seconds=round(pace * (1 - progress.done))))
         line = f"{progress.done:4.0%}  {left} left  {self._figures()}"
-
-        tenths = int(progress.done * 10)
-        if self._bar.live.is_started:
+        if live:
             self._bar.update(self._task, description=line, completed=progress.done, total=1)
-        elif tenths > self._printed_tenths or now - self._printed_at > _SECONDS_BETWEEN_LINES:
+        else:
             self._console.out(line)
-            self._printed_at, self._printed_tenths = now, tenths
 
     def _figures(self) -> str:
         """Each figure is the mean over seeds of its latest value."""
