@@ -149,12 +149,7 @@ QUICK_PPO = tiers.PPO(hidden=(16,), envs=2, rollout=64, learning_rate=0.01)
 @pytest.mark.parametrize(
     ("agent", "discrete"),
     [
-        (
-            tiers.TLA(
-                hidden=(32,), batch=32, warmup=100, handover_cost=0.02, disagreement_cost=0.1
-            ),
-            False,
-        ),
+        (tiers.TLA(), False),
         (tiers.DQN(hidden=(16,), warmup=100), True),
         (tiers.Needs(acting_agent=QUICK_PPO), True),
     ],

@@ -15,7 +15,7 @@ def play(rewards, handed_over, **last):
     agent = tiers.TLA(period=3, discount=0.5, handover_cost=2, disagreement_cost=4, **SMALL)
     agent = fit(agent, Counter(action_space=Box(-1, 3, (1,))))
     acting, carry, history = agent.untrained_policy(), agent.start(), []
-    acting.stack.actors[:], acting.gate[:] = 0, 0
+    acting.stack.actors[:], acting.gate[:], acting.stack.updates[:] = 0, 0, 1
     acting.stack.actors[FAST, -1], acting.gate[-1] = np.arctanh(0.5), 2 * handed_over - 1
     for index, reward in enumerate(rewards):
         carry, action = agent.act(acting, carry, np.array([index], np.float32), None)

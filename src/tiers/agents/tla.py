@@ -120,10 +120,12 @@ class TLA(ActorCritic):
             noise = proposals.shape[1], self.noise, self.random_actions
             proposals = explore(acting.stack, *noise, noise_key)(proposals)
         values = self.gate.values(acting.gate, jnp.hstack([inputs, proposals[SLOW:]]))[0, :, 0]
-        epsilon = jnp.where(acting.stack.updates[SLOW] > 0, self.gate_epsilon, 1)
+        # An untrained gate holds. If it tossed coins, the warm-up's actions would bear the toll.
+        values = jnp.where(acting.stack.updates[SLOW] > 0, values, np.array([1, 0], np.float32))
 
         deciding = carry.elapsed == 0
-        handed_over = jnp.where(deciding, choose(values, epsilon, key) == 1, carry.handed_over)
+        chosen = choose(values, self.gate_epsilon, key)
+        handed_over = jnp.where(deciding, chosen == 1, carry.handed_over)
         slow = jnp.where(deciding, proposals[SLOW], carry.actions[SLOW])
         action = jnp.where(handed_over, proposals[FAST], slow)
         origin = jnp.where(deciding, observation, carry.observations[SLOW])
