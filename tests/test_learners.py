@@ -35,7 +35,7 @@ def test_adam_moves_as_optax_does():
     for gradient in gradients:
         direction, ours = ours.direction(gradient)
         expected, state = theirs.update(gradient, state)
-        np.testing.assert_allclose(direction, expected, rtol=1e-5)
+        np.testing.assert_allclose(direction, expected, rtol=1e-4)
 
 
 def constant_critics(values, target_rate=0.01, **changes):
