@@ -18,7 +18,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2
 
 benchmark: $(VENV)/installed-dev .venv-peers/installed .venv-rejax/installed
-	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python --rejax .venv-rejax/bin/python
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/needs_cost.py
 	rm -f benchmarks/results/*.csv
 	rm -rf runs/benchmark

@@ -13,13 +13,16 @@ from pathlib import Path
 
 from harness import COMMAND, HERE, Samples, time_process
 
+from tiers.presets import all_presets
+
 CAR, GOAL, ROOMS = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0", "tiers/FourRooms-v0"
+CRAFTING = "tiers/CraftingWorld-v0"
 PENDULUM, POLE, MAZE = "Pendulum-v1", "CartPole-v1", "PointMaze_UMaze-v3"
 PRESETS = [
     f"hiro {GOAL}",
     "hdqn tiers/Chain-v0",
     f"hdqn {ROOMS}",
-    "hdqn tiers/CraftingWorld-v0",
+    f"hdqn {CRAFTING}",
     f"hierq {ROOMS}",
     *(f"{agent} {PENDULUM}" for agent in ("ppo", "tla", "td3")),
 ]
@@ -36,6 +39,25 @@ TASKS = dict.fromkeys(["hac", "hiro"], GOAL) | dict.fromkeys(["hierq", "hdqn", "
 TASKS |= dict.fromkeys(["needs", "tla", "td3", "ppo"], PENDULUM)
 
 
+def sized(agent, large):
+    """Options that nothing was tuned for."""
+    options = {"envs": 256, "rollout": 4} if large else {"envs": 1, "rollout": 64}
+    if agent not in ("hierq", "q", "needs"):
+        options |= {"hidden": [160, 160], "batch": 192} if large else {"hidden": [24], "batch": 24}
+    if agent not in ("hierq", "q", "needs", "ppo"):
+        options |= {"replay": 200_000 if large else 20_000, "early_updates": 0}
+        options |= {"updates_per_step": 0.02}
+    return options | ({"subgoal_updates_per_step": 0.002} if agent in ("hac", "hiro") else {})
+
+
+def preset_jobs():
+    """Each agent, task and variant that has a preset, and Needs on the presets that it borrows."""
+    jobs = [(preset.agent, preset.env, preset.when) for preset in all_presets()]
+    jobs += [("needs", PENDULUM, {"acting_agent": name}) for name in ("ppo", "td3", "tla")]
+    jobs += [("needs", "tiers/Courier-v0", {"needs": ["safe", "charged", "on_time"]})]
+    return {f"{job[0]} {job[1]} {job[2] or ''}".strip(): job for job in jobs}
+
+
 class Bench:
     def __init__(self, scratch, pythons, rounds):
         self._scratch, self._numbers = Path(scratch), count()
@@ -49,6 +71,10 @@ class Bench:
         python = self._pythons.get(library, sys.executable)
         timed = time_process([python, HERE / name, *words], cache or self._fresh())
         return json.loads(timed.printed.splitlines()[-1]), timed
+
+    def _phases(self, agent, env, options, cache=None, **arguments):
+        words = agent, env, json.dumps(options), json.dumps(arguments)
+        return self._script("phases.py", *words, cache=cache)
 
     def presets(self, samples):
         for index in self._rounds:
@@ -68,7 +94,7 @@ class Bench:
                 timed = time_process([COMMAND, "eval", out, "--json"], cache)
                 success = json.loads(timed.printed)["seeds"][0]["success"]
                 samples.add({"tiers eval, s": timed.seconds, "success of those policies": success})
-                phases, timed = self._script("phases.py", "hac", CAR, "{}", "{}", cache=other_cache)
+                phases, timed = self._phases("hac", CAR, {}, other_cache)
                 phases["whole"] = timed.seconds
                 samples.add({f"hac in Python, {state} cache, {k}, s": v for k, v in phases.items()})
             samples["tiers --help, s"].append(time_process([COMMAND, "--help"], cache).seconds)
@@ -78,6 +104,16 @@ class Bench:
                 self._fresh(),
             )
             samples.add({f"{job}, s": timed.seconds, f"{job}, MB": timed.megabytes})
+
+    def starts(self, samples):
+        for _ in self._rounds:
+            samples["yardstick, s"].append(self._script("yardstick.py", library="sb3")[0])
+            for name, job in preset_jobs().items():
+                cache = self._fresh()
+                empty, warm = (self._phases(*job, cache, steps=1)[0] for _ in range(2))
+                samples[f"{name}, trace and compile, s"].append(empty["trace"] + empty["compile"])
+                samples[f"{name}, warm first step, s"].append(warm["first step"])
+                samples["importing JAX and Gymnasium, s"].append(warm["libraries"])
 
     def rates(self, samples):
         for _, (library, agents) in product(self._rounds, RATES.items()):
@@ -105,24 +141,13 @@ class Bench:
         for (agent, env), backend, large in product(
             TASKS.items(), ["compiled", "gymnasium"], [False, True]
         ):
-            options = {"envs": 256, "rollout": 4} if large else {"envs": 1, "rollout": 64}
-            if agent not in ("hierq", "q", "needs"):
-                options |= (
-                    {"hidden": [160, 160], "batch": 192} if large else {"hidden": [24], "batch": 24}
-                )
-            if agent not in ("hierq", "q", "needs", "ppo"):
-                options |= {"replay": 200_000 if large else 20_000, "early_updates": 0}
-                options |= {"updates_per_step": 0.02}
-                if agent in ("hac", "hiro"):
-                    options["subgoal_updates_per_step"] = 0.002
+            options = sized(agent, large)
             seeds = 32 if large and backend == "compiled" else 1
             arguments = {"steps": 20_000 if large else 2000, "seeds": seeds, "backend": backend}
             name, cache = f"{agent}, {backend}, {'large' if large else 'small'}", self._fresh()
-            words = agent, env, json.dumps(options), json.dumps(arguments)
-            phases, timed = self._script("phases.py", *words, cache=cache)
-            samples.add(
-                {f"{name}, {k}, s": phases[k] for k in ("import", "trace", "compile", "run")}
-            )
+            phases, timed = self._phases(agent, env, options, cache, **arguments)
+            parts = "import", "prepare", "trace", "compile", "run"
+            samples.add({f"{name}, {k}, s": phases[k] for k in parts})
             flags = [
                 word
                 for key, value in (options | arguments | {"out": self._fresh()}).items()
@@ -138,6 +163,33 @@ class Bench:
                     f"{name}, command with warm cache, s": warm.seconds,
                 }
             )
+
+    def growth(self, samples):
+        """With a warm cache, since the compiler's memory would hide the run's."""
+        cache = self._fresh()
+        for agent, env in TASKS.items():
+            options = sized(agent, large=False)
+            cases = {
+                "base": (options, 50_000, 1),
+                "10 times the steps": (options, 500_000, 1),
+                "32 seeds": (options, 50_000, 32),
+            }
+            if "replay" in options:
+                cases["10 times the steps and replay"] = options | {"replay": 200_000}, 500_000, 1
+            for case, (options, steps, seeds) in cases.items():
+                self._phases(agent, env, options, cache, steps=1)
+                phases, timed = self._phases(agent, env, options, cache, steps=steps, seeds=seeds)
+                samples[f"{agent}, {case}, s"].append(phases["run"])
+                samples[f"{agent}, {case}, MB"].append(timed.megabytes)
+
+    def accelerator(self, samples):
+        for agent, env, arguments in [
+            ("hac", CAR, {"seeds": 512, "steps": 40_000}),
+            ("hdqn", CRAFTING, {"seeds": 256}),
+            ("needs", PENDULUM, {"seeds": 256}),
+        ]:
+            phases, _ = self._phases(agent, env, {}, seed=200, **arguments)
+            samples.add({f"{agent}, {k}, s": v for k, v in phases.items()})
 
     def studies(self, samples):
         out, path = self._fresh(), self._scratch / "study.toml"
@@ -162,13 +214,14 @@ class Bench:
 
 
 def main():
-    parts = ["presets", "rates", "overheads", "races", "sizes", "studies"]
+    parts = ["presets", "starts", "rates", "overheads", "races", "sizes", "growth", "studies"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", default=parts, help=f"by default all: {', '.join(parts)}"
+        "parts", nargs="*", default=parts, help=f"accelerator, or by default: {', '.join(parts)}"
     )
-    parser.add_argument("--peers", required=True, help="a Python that has what peers.txt lists")
-    parser.add_argument("--rejax", required=True, help="a Python that has what rejax.txt lists")
+    for name in ("peers", "rejax"):
+        python = f".venv-{name}/bin/python"
+        parser.add_argument(f"--{name}", default=python, help=f"a Python with {name}.txt installed")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     for part in arguments.parts:
