@@ -103,7 +103,7 @@ def test_a_mistake_is_named_before_anything_runs(right, wrong, message, tmp_path
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("path", Path(__file__).parents[1].glob("studies/*.toml"), ids=str)
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("studies/*.toml")), ids=str)
 def test_the_papers_studies_are_valid(path):
     assert Design.read(path).settings
 
@@ -156,7 +156,7 @@ def test_an_error_and_a_crash_stop_no_other_run_and_a_program_compiles_once(tmp_
         env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)},
     )
     assert done.returncode == 2 and "2 of 5 runs failed" in done.stderr
-    table = pandas.read_csv(tmp_path / "out/results.csv").fillna("")
+    table = pandas.read_csv(tmp_path / "out/results.csv")
     assert table["status"].tolist() == ["failed"] * 2 + ["done"] * 3
     assert "simulator broke" in table["error"][0] and "status 7" in table["error"][1]
     assert "simulator broke" in (tmp_path / "out/report.html").read_text("utf-8")
