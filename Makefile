@@ -1,23 +1,12 @@
 PYTHON ?= python3
-VENV ?= .venv
-BIN := $(VENV)/bin
-DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+BIN := .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo develop test benchmark
 
-demo: $(VENV)/installed
-	$(BIN)/tiers train hac MountainCarContinuous-v0 --out $(DEMO)
-	$(BIN)/tiers eval $(DEMO)
-	$(BIN)/tiers report $(DEMO)
-	$(BIN)/tiers watch $(DEMO)
+demo develop test:
+	$(PYTHON) do.py $@
 
-test: $(VENV)/installed-dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/pytest -n 2
-
-benchmark: $(VENV)/installed-dev .venv-peers/installed .venv-rejax/installed
+benchmark: develop .venv-peers/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/needs_cost.py
 	rm -f benchmarks/results/*.csv
@@ -30,15 +19,6 @@ benchmark: $(VENV)/installed-dev .venv-peers/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/chain_curves.py
 	$(BIN)/python benchmarks/needs.py returns
 	$(BIN)/python benchmarks/needs.py ranked
-
-$(VENV)/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	touch $@
-
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
 
 .venv-%/installed: benchmarks/%.txt
 	$(PYTHON) -m venv $(@D)

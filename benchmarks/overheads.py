@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 import tiers
+from tiers.compiling import Recipe, compile_all, start_jax
 from tiers.running import loop
-from tiers.running.compiling import Recipe, compile_all, start_jax
+from tiers.running.cores import usable_cores
 from tiers.running.folder import RunFolder
-from tiers.running.machine import usable_cores
 
 CAR = "MountainCarContinuous-v0"
 SEEN = np.zeros(8, np.float32)

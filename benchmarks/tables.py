@@ -6,7 +6,7 @@ from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
-from tiers.running.machine import usable_cores
+from tiers.running.cores import usable_cores
 from tiers.studies.design import Design
 from tiers.viewing.statistics import estimate
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -17,7 +18,7 @@ from tiers.memory.ring import Place
 from tiers.running import loop
 from tiers.running.compiled_driver import CompiledDriver
 from tiers.running.gymnasium_driver import GymnasiumDriver
-from tiers.running.stopping import Stop
+from tiers.stopping import Stop
 
 
 def key(seed):
@@ -202,3 +203,20 @@ class Slow(Counter):
 
 gymnasium.register("probes/Fragile-v0", entry_point=Fragile)
 gymnasium.register("probes/Slow-v0", entry_point=Slow)
+
+
+class Hanging(Counter):
+    """On its 300th step it makes the file `sign`, and never returns."""
+
+    def __init__(self, sign):
+        super().__init__()
+        self.sign = Path(sign)
+
+    def step(self, action):
+        if len(self.actions) == 299:
+            self.sign.touch()
+            time.sleep(10**6)
+        return super().step(action)
+
+
+gymnasium.register("probes/Hanging-v0", entry_point=Hanging)

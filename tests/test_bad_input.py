@@ -1,5 +1,7 @@
 """Mistakes are named before anything is compiled or written."""
 
+import tracemalloc
+
 import gymnasium
 import numpy as np
 import pytest
@@ -174,3 +176,22 @@ def with_goal(env, **fields):
 def test_python_raises_a_tiers_error(mistake, message):
     with pytest.raises(tiers.TiersError, match=message):
         mistake()
+
+
+def test_activations_count_and_nothing_is_built_to_count_them(monkeypatch, request):
+    monkeypatch.setattr("tiers.running.machine.usable_memory", lambda: 8e9)
+    tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
+    # XLA's own count of this update is 8.9 GB.
+    with pytest.raises(tiers.OptionError, match=r"(9|1\d)\.\d GB for each one's update"):
+        tiers.train(tiers.TD3(hidden=(4096, 4096), batch=65_536, replay=70_000), CAR)
+    with pytest.raises(tiers.OptionError, match="fit in memory"):
+        tiers.train(tiers.HAC(levels=6, hidden=[4096] * 8), CAR)
+    assert tracemalloc.get_traced_memory()[1] < 2e8
+
+
+def test_a_study_is_counted_before_any_setting_is_planned(monkeypatch):
+    monkeypatch.setattr("tiers.studies.design.make_plan", lambda *_: pytest.fail("planned"))
+    agent = {"agent": "q", "epsilon_steps": list(range(1, 50_001))}
+    with pytest.raises(tiers.OptionError, match="not 250,000"):
+        tiers.study({"envs": "tiers/Chain-v0", "agents": [agent]})

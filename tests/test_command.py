@@ -43,12 +43,12 @@ def test_the_main_job_and_that_another_seed_does_not_compile(tmp_path):
         r"100% +0:00:00 left +success +\d+% +reached by level \d+% \d+%\n$", first.stderr
     )
     assert "\x1b" not in first.stderr
-    [folder], programs = (tmp_path / "runs").iterdir(), set(cache.rglob("*.programs"))
+    [folder], programs = (tmp_path / "runs").iterdir(), set(cache.rglob("*-cache"))
     assert len(programs) == 1
 
     again = "train", "hac", CAR, "--seed", "9", "--seeds", "2", "--steps", "2e3"
     terminal = command(*again, cwd=tmp_path, XDG_CACHE_HOME=str(cache), **TERMINAL)
-    assert set(cache.rglob("*.programs")) == programs
+    assert set(cache.rglob("*-cache")) == programs
     assert len(list((tmp_path / "runs").iterdir())) == 2
     assert "━" in terminal.stderr
 
@@ -66,7 +66,7 @@ def test_a_module_in_the_current_folder_and_options_of_every_kind(tmp_path):
     agent = tiers.load(out).agent
     assert (agent.levels, agent.hidden, agent.hindsight_actions) == (6, (8, 4), False)
     assert (agent.noise, agent.goal.target) == (0.5, (4,))
-    assert "none" in command("eval", out, "--env", env, "--episodes", "1", cwd=here).stdout
+    assert "unknown" in command("eval", out, "--env", env, "--episodes", "1", cwd=here).stdout
 
 
 def test_a_signal_saves_and_stops(tmp_path):

@@ -1,5 +1,6 @@
 """Runs survive what happens to real processes."""
 
+import json
 import os
 import random
 import resource
@@ -10,6 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from tiny import TINY, same_run
 
@@ -92,3 +94,51 @@ def test_a_signal_saves_between_reports_and_a_second_writer_is_refused(number, t
     assert process.returncode == 130 and "Traceback" not in errors
     assert f"tiers resume {tmp_path / 'run'} --env {SLOW}" in printed
     assert tiers.load(tmp_path / "run").trained[0].steps > before
+
+
+def test_a_worker_that_dies_is_named_and_its_seed_is_saved(tmp_path):
+    options = "--env-kwargs", '{"at": 310, "dies": true}', "--hidden", 8, "--workers", 1
+    words = "train", "td3", "probes:probes/Fragile-v0", *options, "--out", tmp_path
+    with start(*words, stdout=subprocess.PIPE) as process:
+        printed, errors = process.communicate(timeout=120)
+    assert process.returncode == 2 and "died" in errors and "Traceback" not in errors
+    assert "at step 300" in printed and tiers.load(tmp_path).trained[0].steps == 300
+
+
+@pytest.mark.parametrize(
+    ("workers", "number", "said"),
+    [
+        (1, signal.SIGKILL, ""),
+        (1, signal.SIGTERM, "at step 275"),
+        (0, signal.SIGTERM, "no progress"),
+    ],
+)
+def test_a_simulator_that_hangs_keeps_no_process_alive(workers, number, said, tmp_path):
+    options = "--env-kwargs", json.dumps({"sign": str(tmp_path / "hung")}), "--workers", workers
+    words = "train", "td3", "probes:probes/Hanging-v0", "--hidden", 8, *options
+    with start(*words, "--out", tmp_path / "run", stdout=subprocess.PIPE) as process:
+        wait_until((tmp_path / "hung").exists, process)
+        children = psutil.Process(process.pid).children()
+        process.send_signal(number)
+        # The pipes stay open for as long as a worker lives.
+        assert said in process.communicate(timeout=30)[0] and len(children) == workers
+
+
+def test_a_signal_ends_a_compiled_call_that_would_take_an_hour(tmp_path):
+    options = "--envs", 4096, "--updates-per-step", 1000, "--hidden", 8, "--early-updates", 0
+    with start("train", "td3", "Pendulum-v1", *options, "--out", tmp_path) as process:
+        wait_until((tmp_path / "run.json").exists, process)
+        time.sleep(0.5)
+        process.terminate()
+        assert "long step" in process.communicate(timeout=30)[1]
+    assert process.returncode == 130 and tiers.load(tmp_path).trained[0].steps == 0
+
+
+def test_a_study_that_is_stopped_saves_its_runs(tmp_path):
+    (tmp_path / "s.toml").write_text('envs = "tiers/Chain-v0"\nsteps = 1e9\nagents = {agent = "q"}')
+    with start("study", tmp_path / "s.toml", "--out", tmp_path / "out") as process:
+        wait_until(lambda: any(p.stat().st_size > 300 for p in tmp_path.rglob("*.csv")), process)
+        process.terminate()
+        assert "Traceback" not in process.communicate(timeout=30)[1]
+    runs = [tiers.load(path.parent) for path in tmp_path.rglob("run.json")]
+    assert process.returncode == 130 and max(run.trained[0].steps for run in runs) >= 5000

@@ -8,7 +8,7 @@ from probes import Counter, fit
 from tiny import PPO, SMALL
 
 import tiers
-from tiers.envs.verdicts import Judge
+from tiers.envs.success import SuccessReader
 from tiers.running.diagnosis import diagnose
 
 
@@ -83,12 +83,12 @@ def test_a_test_without_a_width_gets_the_usual_tolerance():
 
 @pytest.mark.parametrize("env", [Disc(pay=(0, 1)), Disc(), OneSided(), Dense()])
 def test_the_original_goal_gives_the_original_success(env):
-    judge, verdicts, rewards = Judge(env), [], []
+    judge, verdicts, rewards = SuccessReader(env), [], []
     for seed in range(20):
         judge.begin(env.reset(seed=seed)[0])
         for _ in range(30):
             observation, reward, terminated, _, info = env.step(np.sign(env.goal - env.place))
-            verdicts.append(judge(observation, terminated, info))
+            verdicts.append(judge(observation, reward, terminated, info))
             rewards.append(reward)
     expected = [None] * 600 if isinstance(env, Dense) else [r == max(rewards) for r in rewards]
     assert verdicts == expected and len(set(rewards)) > 1

@@ -88,8 +88,9 @@ def test_a_resumed_gymnasium_run_meets_new_episodes(tmp_path):
             return super().reset(seed=seed)
 
     tiers.train(TD3, Noting, steps=25, out=tmp_path)
+    met = set(seeds)
     tiers.resume(tmp_path, steps=50, env=Noting)
-    assert len(set(seeds) - {None}) == 2
+    assert len(set(seeds) - met) == 1
 
 
 @pytest.mark.parametrize("at", [3, 1500])
@@ -108,7 +109,7 @@ def test_a_nan_stops_its_own_seed_and_never_replaces_a_good_checkpoint(tmp_path)
             self.nan_at = self.nan_at if seed is None else 1234 * (seed == unlucky)
             return super().reset(seed=seed)
 
-    unlucky = np.random.default_rng(1).spawn(2)[1].integers(2**31, 2**32)
+    unlucky = np.random.default_rng(1).spawn(2)[1].integers(2**31, 2**32) % 2**30 + 2**30
     with pytest.raises(tiers.TrainingError, match=r"^Seed 1: at step 1,234 .* a reward") as caught:
         tiers.train(TD3, Unlucky, steps=2000, seeds=2, out=tmp_path, checkpoint_every=0)
     assert [(item.seed, item.steps) for item in caught.value.run.trained] == [(0, 2000)]
@@ -221,5 +222,5 @@ def test_a_mistake_that_shows_late_keeps_the_checkpoints_before_the_first_report
             return super().reset(**arguments) if len(self.actions) < 100 else None
 
     with pytest.raises(tiers.TaskError, match="reset"):
-        tiers.train(TD3, Forgetful(), steps=500, out=tmp_path, checkpoint_every=0)
+        tiers.train(TD3, Forgetful, steps=500, out=tmp_path, checkpoint_every=0)
     assert tiers.load(tmp_path).trained[0].steps > 0

@@ -45,7 +45,7 @@ def test_the_folder_holds_json_csv_and_safetensors(saved):
     }
     assert {p.name for p in saved.folder.glob("[!.]*")} == {"metrics.csv", "run.json", *weights}
     record = json.loads((saved.folder / "run.json").read_text())
-    assert (record["format"], record["steps"], record["backend"]) == (1, 1500, "compiled")
+    assert (record["format"], record["steps"], record["backend"]) == (2, 1500, "compiled")
     assert record["versions"]["jax"] == jax.__version__
     assert record["options"]["goal"]["high"] == pytest.approx([np.pi, 8])
     assert None not in record["options"].values()
@@ -170,7 +170,7 @@ def test_an_interrupted_run_keeps_what_it_learned(tmp_path):
 
 def test_a_nan_stops_training_with_its_step_and_keeps_the_last_good_weights(tmp_path):
     with pytest.raises(tiers.TrainingError, match=r"step 1,234 .* a reward"):
-        tiers.train(tiers.TD3(**TINY), Counter(nan_at=1234), steps=3000, out=tmp_path)
+        tiers.train(tiers.TD3(**TINY), lambda: Counter(nan_at=1234), steps=3000, out=tmp_path)
     run = tiers.load(tmp_path)
     assert run.trained[0].steps == 1000
     assert np.isfinite(run.policy()(np.zeros(1)))
@@ -209,7 +209,7 @@ def test_a_newer_format_and_weights_that_do_not_fit_are_refused(copy):
     edit_record(copy, options=options | {"levels": 2})
     with pytest.raises(tiers.RunError, match="does not fit"):
         tiers.load(copy)
-    edit_record(copy, format=2)
+    edit_record(copy, format=3)
     with pytest.raises(tiers.RunError, match="Upgrade"):
         tiers.load(copy)
 

@@ -141,10 +141,10 @@ def test_an_error_and_a_crash_stop_no_other_run_and_a_program_compiles_once(tmp_
     (tmp_path / "study.toml").write_text("""
         envs = [
             { id = "probes:probes/Fragile-v0", kwargs = { at = 30 }, name = "raises" },
-            { id = "probes:probes/Fragile-v0", kwargs = { at = 30, dies = true }, name = "dies" },
+            { id = "probes:probes/Fragile-v0", kwargs = { at = 300, dies = true }, name = "dies" },
             { id = "probes:probes/Counter-v0", name = "sound", seeds = 3 },
         ]
-        steps = 50
+        steps = 500
         seeds = 1
         episodes = 1
         agents = [{ agent = "td3", hidden = [4], replay = 50 }]""")
@@ -160,8 +160,8 @@ def test_an_error_and_a_crash_stop_no_other_run_and_a_program_compiles_once(tmp_
     assert table["status"].tolist() == ["failed"] * 2 + ["done"] * 3
     assert "simulator broke" in table["error"][0] and "status 7" in table["error"][1]
     assert "simulator broke" in (tmp_path / "out/report.html").read_text("utf-8")
-    # The driver's, and the policy's.
-    assert len(list(tmp_path.glob("tiers/*.programs"))) == 2
+    # The driver's two, and the policy's.
+    assert len(list(tmp_path.glob("tiers/*-cache"))) == 3
 
 
 def test_ray_gives_the_same_results_though_a_worker_is_killed(

@@ -53,4 +53,4 @@ def test_an_error_in_a_worker_is_raised_with_its_traceback():
 
 def test_a_worker_that_dies_stops_its_seed():
     with pytest.raises(tiers.TrainingError, match="died, with status 7"):
-        tiers.train(TD3, lambda: Fragile(3, dies=True), steps=50, workers=1)
+        tiers.train(TD3, lambda: Fragile(300, dies=True), steps=1000, workers=1)

@@ -14,6 +14,10 @@ Shape = tuple[int, ...]
 _ABOVE_MINUS_ONE = 2**-24 - 1
 
 
+class ShapesOnly(np.random.Generator):
+    """Given to `init` while JAX traces it, to have a network's weights left abstract."""
+
+
 def draw_key_data(generator: np.random.Generator) -> np.ndarray:
     """Keys cross to and from Python as plain arrays, which costs no compiling."""
     return generator.integers(2**32, size=2, dtype=np.uint32)

@@ -23,17 +23,23 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A user's names may be more than the terminal's encoding has.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = run_command(sys.argv[1:])
+    status = run_command(sys.argv[1:], own_process=True)
+    if status == commands.INTERRUPTED:
+        commands.leave()
     gc.freeze()
     sys.exit(status)
 
 
-def run_command(words: Sequence[str]) -> int:
+def run_command(words: Sequence[str], own_process: bool = False) -> int:
     try:
         arguments = _parse(words)
         # As `python -m` does, let a module:Id name a module in the current folder.
         if ":" in (getattr(arguments, "env", None) or "") or "file" in arguments:
             sys.path.append(str(Path.cwd()))
+        if own_process and arguments.handler is not commands.show_list:
+            from tiers.compiling import run_calls_inline
+
+            run_calls_inline()
         arguments.handler(arguments)
     except TiersError as error:
         print(f"tiers: {error}", file=sys.stderr)
@@ -44,7 +50,7 @@ def run_command(words: Sequence[str]) -> int:
         return 141
     except KeyboardInterrupt:
         print("tiers: interrupted.", file=sys.stderr)
-        return 130
+        return commands.INTERRUPTED
     return 0
 
 
@@ -115,6 +121,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     add("--episodes", type=_number, metavar="N", default=100, help="for each seed (default: 100)")
     add("--seed", type=_number, metavar="FIRST", default=0, help="of the first reset (default: 0)")
     add("--env", metavar="ID", help="the environment, if the run cannot name it")
+    add("--time-limit", type=_number, metavar="N", help="cut episodes (default: if endless)")
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("watch", commands.watch, "Film a run's policy as a GIF.").add_argument

@@ -2,23 +2,35 @@
 
 import argparse
 import json
+import os
 import re
 import secrets
 import shlex
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import tiers
 from tiers.agents import AGENTS, agent_class
 from tiers.envs.registry import ROBOTS, TASKS, TWINS
 from tiers.errors import TiersError
 from tiers.presets import all_presets
+from tiers.stopping import STOP_SIGNALS, deadline_after
 
+INTERRUPTED = 130
 _SEEDS_DIAGNOSED = 3
+
+
+def leave() -> NoReturn:
+    """At once. Python's own exit could crash, or wait, while XLA is at work on another thread."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(INTERRUPTED)
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -41,24 +53,41 @@ def resume(arguments: argparse.Namespace) -> None:
 def _show_training(work: Callable[..., Any], out: Path, arguments: argparse.Namespace) -> None:
     named = ["--env", arguments.env] if ":" in (arguments.env or "") else []
     pace = {"workers": arguments.workers, "checkpoint_every": arguments.checkpoint_every}
+    bar = tiers.ProgressBar()
+
+    def give_up(_: int) -> None:
+        bar.__exit__()
+        _show_saved(out, named)
+        print("tiers: interrupted, in the middle of a long step.", file=sys.stderr)
+        leave()
+
     try:
-        with ExitStack() as stack:
+        with deadline_after(STOP_SIGNALS, give_up), ExitStack() as stack:
             sinks: list[Any] = (
                 [tiers.TensorBoard(out / "tensorboard")] if arguments.tensorboard else []
             )
-            sinks = [stack.enter_context(sink) for sink in [*sinks, tiers.ProgressBar()]]
+            sinks = [stack.enter_context(sink) for sink in [*sinks, bar]]
             run = work(callback=lambda progress: [sink(progress) for sink in sinks], **pace)
     except BaseException as error:
         refused = isinstance(error, TiersError) and not isinstance(error, tiers.TrainingError)
-        if not refused and (out / "run.json").exists():
-            again = shlex.join(["tiers", "resume", str(out), *named])
-            print(f"Saved {out} as far as it got\nCarry on with: {again}")
+        if not refused:
+            _show_saved(out, named)
         raise
     for index, seed in enumerate(run.seeds):
         if found := run.experience(index).get("discovered"):
             print(f"Seed {seed} discovered", ", ".join(map(str, found)))
     _show_diagnosis(run)
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
+
+
+def _show_saved(out: Path, named: list[str]) -> None:
+    from tiers.running.folder import RunFolder
+
+    with suppress(tiers.RunError):
+        if (folder := RunFolder(out)).is_run() and (steps := folder.saved_steps()):
+            reached = " to ".join(f"{count:,}" for count in sorted({min(steps), max(steps)}))
+            print(f"Saved {out} at step {reached}" if max(steps) else f"{out} has no progress yet")
+            print("Carry on with:", shlex.join(["tiers", "resume", str(out), *named]))
 
 
 def _show_diagnosis(run: Any) -> None:
@@ -77,21 +106,22 @@ def _fresh_folder(agent: str, env: str) -> Path:
 
 def evaluate(arguments: argparse.Namespace) -> None:
     run = tiers.load(arguments.folder)
-    result = run.evaluate(arguments.episodes, arguments.seed, arguments.env)
+    result = run.evaluate(arguments.episodes, arguments.seed, arguments.env, arguments.time_limit)
     if arguments.json:
         print(json.dumps(result))
         return
     print(f"{result['agent']} on {result['env']}, means of {result['episodes']} episodes")
     line = "{:>6} {:>10} {:>10} {:>8} {:>8}".format
-    more = list(result["seeds"][0])[5:]
-    print(line("seed", "steps", "return", "success", "length"), *(f"{name:>12}" for name in more))
+    more = list(dict.fromkeys(name for row in result["seeds"] for name in row))[5:]
+    print(line("seed", "steps", "return", "success", "length"), *(f"{name:>14}" for name in more))
     for row in result["seeds"]:
-        success = "none" if row["success"] is None else f"{row['success']:.0%}"
+        success = "unknown" if row["success"] is None else f"{row['success']:.0%}"
         figures = f"{row['steps']:,}", f"{row['return']:.1f}", success, f"{row['length']:.1f}"
-        print(line(row["seed"], *figures), *(f"{row[name]:12.2f}" for name in more))
+        print(line(row["seed"], *figures), *(f"{row.get(name, 0):14.2f}" for name in more))
     # A policy is scored whatever has become of metrics.csv.
     with suppress(tiers.RunError):
-        if any(row["success"] is not None and row["success"] < 0.5 for row in result["seeds"]):
+        scores = [row.get("reached_target", row["success"]) for row in result["seeds"]]
+        if any(score is not None and score < 0.5 for score in scores):
             _show_diagnosis(run)
 
 

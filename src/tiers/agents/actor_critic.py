@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,10 +15,12 @@ from tiers import chance
 from tiers.agents.base import Means
 from tiers.agents.options import option
 from tiers.agents.replaying import Replaying
-from tiers.learners.descent import repeat
-from tiers.learners.normaliser import Normaliser
+from tiers.learners.descent import repeat, stack
+from tiers.learners.normaliser import Normaliser, reward_unit
 from tiers.learners.td3 import LearnerState, TD3Learner, Transitions, Values
 from tiers.memory.ring import Replay, Rings
+
+NORMALISE = "divide rewards so that the largest so far lies between 1 and 20"
 
 
 class Learners(NamedTuple):
@@ -26,6 +29,7 @@ class Learners(NamedTuple):
     levels: LearnerState
     owed: Array  # the fraction of an update that a round left over
     normaliser: Normaliser
+    largest_reward: Any = None  # of the environment's, where they are normalised
 
 
 class Acting(NamedTuple):
@@ -65,7 +69,14 @@ class ActorCritic(Replaying):
 
     def sampler(self, learners: Learners) -> Callable[..., tuple[Transitions, Array]]:
         """`sample` for one round of learning."""
-        return self.sample
+        if learners.largest_reward is None:
+            return self.sample
+        return partial(self.sample, unit=reward_unit(learners.largest_reward))  # type: ignore[call-arg]
+
+    @property
+    def normalises_rewards(self) -> bool:
+        """If so, `sample` also takes the `unit` to divide them by."""
+        return self.uses_reward and getattr(self, "normalise_rewards", False)
 
     def has_data(self, memory: Rings) -> Array:
         return memory.written.max(1) > 0
@@ -88,10 +99,11 @@ class ActorCritic(Replaying):
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
         levels = [self.learner.init(generator) for _ in self.update_rates]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *levels)
+        stacked = jax.tree.map(lambda *leaves: stack(leaves), *levels)
         owed: Any = np.zeros(len(levels), np.float32)
         normaliser = Normaliser.empty(self.spec.observations.size)
-        return Learners(stacked, owed, normaliser), self.memory.init()
+        largest = np.zeros((), np.float32) if self.normalises_rewards else None
+        return Learners(stacked, owed, normaliser, largest), self.memory.init()
 
     def acting(self, learners: Learners, *, training: bool) -> Acting:
         levels = learners.levels
@@ -106,7 +118,9 @@ class ActorCritic(Replaying):
         if not self.frozen:
             normaliser = normaliser.update(newest.observation)
         counts, owed = self.updates_due(learners.owed, steps, self.has_data(memory))
-        sample = self.sampler(learners)
+        if (largest := learners.largest_reward) is not None:
+            largest = jnp.maximum(largest, abs(newest.reward).max())
+        sample = self.sampler(learners._replace(largest_reward=largest))
 
         def train_level(level: Any, work: tuple[LearnerState, Array]) -> tuple[Any, Any]:
             def update(index: Array, state: LearnerState) -> tuple[LearnerState, Array]:
@@ -119,7 +133,7 @@ class ActorCritic(Replaying):
         # A loop, so that the program is no larger with six levels than with one.
         levels, totals = jax.lax.scan(train_level, np.int32(0), (learners.levels, counts))[1]
         means = Means(totals.T.ravel(), jnp.tile(counts, 2).astype(jnp.float32))
-        return Learners(levels, owed, normaliser), means
+        return Learners(levels, owed, normaliser, largest), means
 
     @property
     def learning_metrics(self) -> tuple[str, ...]:

@@ -88,6 +88,20 @@ class Agent(Configured, ABC):
         return ()
 
     @property
+    def has_own_target(self) -> bool:
+        """Whether it pursues a goal that the user chose, which `at_target` then tests."""
+        return False
+
+    def at_target(self, observations: Any) -> Any:
+        """For each flat observation, in NumPy or JAX."""
+        raise NotImplementedError
+
+    @property
+    def success_metric(self) -> str:
+        """The metric by which the diagnosis judges it."""
+        return "reached_target" if self.has_own_target else "success"
+
+    @property
     def layout(self) -> Observations:
         """How an observation becomes the vector that `act` and `observe` get."""
         return self.spec.observations

@@ -10,7 +10,7 @@ from jax import Array
 
 from tiers import chance
 from tiers.agents.goal_space import GoalSpace
-from tiers.envs.goals import Goal
+from tiers.envs.goals import Goal, wrap_angle
 from tiers.envs.spaces import Spec
 from tiers.learners.normaliser import Normaliser
 
@@ -53,6 +53,14 @@ class GoalLevels:
     def end_goal(self, observation: Array) -> Array:
         values = observation[self._desired] if self._target is None else self._target
         return jnp.pad(values, (0, self.width - len(values)))
+
+    def at_end_goal(self, observations: Any) -> Any:
+        """For each observation, in NumPy or JAX."""
+        space, size = GoalSpace._make(rows[-1:] for rows in self.spaces), self.sizes[-1]
+        goal = observations[:, self._desired] if self._target is None else self._target[None]
+        way = goal - observations[:, space.positions[0, :size]]
+        way += space.is_angle[:, :size] * (wrap_angle(way) - way)
+        return (abs(way) <= space.tolerance[:, :size]).all(1)
 
     def goal_moved(self, observation: Array, goal: Array) -> Array:
         """Whether the task's goal is no longer `goal`."""

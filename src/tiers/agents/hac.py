@@ -209,7 +209,7 @@ class HAC(SubgoalSetting):
         seen = jnp.broadcast_to(step.observation, carry.observation.shape)
         reached = spaces.holds(seen, carry.goal)
         task_goal, practising = carry.aim
-        success = jnp.where(step.judged, step.success, reached[-1] & ~practising)
+        success = self.is_success(step, reached[-1] & ~practising)
         reached = jnp.where((level == level[-1]) & ~practising, success, reached)
         pursued = jnp.where(practising, task_goal, carry.goal[-1])
         moved = self.geometry.goal_moved(step.observation, pursued)
@@ -224,7 +224,7 @@ class HAC(SubgoalSetting):
             reached,
             carried_out=from_below(reached, True),
             missed=carry.tested & from_below(closes & ~stopped, False),
-            failed=jnp.broadcast_to(step.terminated & ~success, self.levels),
+            failed=jnp.broadcast_to(self.is_failure(step, success, pursued), self.levels),
         )
         held = spaces.holds(jnp.roll(carry.observation, -1, 0), carry.goal)
         aim = Aim(task_goal, jnp.where(closes[-1], success & ~moved, practising))

@@ -130,6 +130,10 @@ class HierQ(Reusable, Discrete):
     def depth(self) -> int:
         return self.levels
 
+    @property
+    def success_metric(self) -> str:
+        return "success" if self.target is None else f"reached_{self.levels - 1}"
+
     def lower_options(self, levels: int) -> dict[str, Any]:
         return {"discount": self.discount} | ({"horizon": self.horizon} if levels > 1 else {})
 

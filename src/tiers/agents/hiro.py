@@ -15,14 +15,15 @@ import numpy as np
 from jax import Array
 
 from tiers import chance
-from tiers.agents.actor_critic import Acting, Learners
+from tiers.agents.actor_critic import NORMALISE, Acting, Learners
 from tiers.agents.base import Means
 from tiers.agents.goal_levels import GoalLevels
 from tiers.agents.options import inherited, option
 from tiers.agents.subgoal_setting import SubgoalSetting
-from tiers.envs.goal_fitting import fit_end_goal, fit_subgoal, has_end_goal
+from tiers.envs.goal_fitting import fit_end_goal, fit_subgoal, has_end_goal, positions
 from tiers.envs.goals import Goal
 from tiers.envs.protocol import Step
+from tiers.envs.survey import fastest_change
 from tiers.envs.task import Task
 from tiers.errors import OptionError
 from tiers.learners.normaliser import Normaliser
@@ -31,6 +32,7 @@ from tiers.memory.attempt_ring import AttemptReplay
 from tiers.memory.ring import Rings
 
 LOWER, UPPER = 0, 1
+_LEAST_REACH = 0.35
 _DRAWN_CANDIDATES, _CANDIDATE_DEVIATION = 8, 0.5
 
 
@@ -71,9 +73,16 @@ class HIRO(SubgoalSetting):
         None, "the upper level's; if unset, distance where there is a goal"
     )
     reward_scale: float = option(0.1, "by which both levels' rewards are multiplied", 1e-12, 1e12)
+    normalise_rewards: bool = option(True, f"before that, {NORMALISE}")
     discount: float = option(0.9, "weight of the next step's value at level 0", 0, 0.9999)
     subgoal_discount: float = option(0.99, "the same above, for each of its steps", 0, 0.9999)
 
+    reach: float | None = option(  # type: ignore[assignment]
+        None,
+        "the furthest that a subgoal lies, in half ranges; if unset, as speed asks",
+        0.001,
+        2,
+    )
     batch: int = inherited(SubgoalSetting, "batch", 64)
     updates_per_step: float = inherited(SubgoalSetting, "updates_per_step", 0.25)
     subgoal_updates_per_step: float = inherited(SubgoalSetting, "subgoal_updates_per_step", 0.05)
@@ -96,8 +105,12 @@ class HIRO(SubgoalSetting):
         reward = self.reward or ("distance" if has_end_goal(self.goal, task) else "task")
         needs_goal = reward != "task" or self.goal or has_end_goal(None, task)
         goal = fit_end_goal(self.goal, task) if needs_goal else None
-        subgoal = fit_subgoal(self.subgoal or goal or Goal(), task)
-        return {"goal": goal, "subgoal": subgoal, "reward": reward}
+        space, reach = self.subgoal or goal or Goal(), self.reach
+        if reach:
+            subgoal = fit_subgoal(space, task)
+        else:
+            subgoal, reach = _without_speed_limit(space, task, self.horizon)
+        return {"goal": goal, "subgoal": subgoal, "reward": reward, "reach": reach}
 
     @property
     def depth(self) -> int:
@@ -156,19 +169,21 @@ class HIRO(SubgoalSetting):
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
         geometry, seen = self.geometry, jnp.stack([step.observation] * 2)
         holds = geometry.spaces.holds(seen, carry.goals)
-        success = jnp.where(step.judged, step.success, holds[UPPER])
+        success = self.is_success(step, holds[UPPER])
         reward = {
             "task": step.reward,
             "distance": -geometry.spaces.distance(seen, carry.goals)[UPPER],
             "sparse": success - np.float32(1),
         }[str(self.reward)]
-        failed = step.terminated & ~success & (self.reward != "task")
+        failed = self.is_failure(step, success, carry.goals[UPPER]) & (self.reward != "task")
+        # An ending that may have been an arrival, or not, is no more than a cut.
+        final = step.terminated & (success | failed | (self.reward == "task"))
         row = carry.observation, carry.goals[LOWER], carry.action, reward, step.observation
         interrupted = step.terminated | step.truncated
         interrupted |= geometry.goal_moved(step.observation, carry.goals[UPPER])
         closes = interrupted | (carry.tries + 1 == self.horizon)
         flags = jnp.stack([holds[LOWER], carry.held])
-        records = Records(Record(*row, step.terminated, failed), closes, flags)
+        records = Records(Record(*row, final, failed), closes, flags)
         return carry._replace(tries=jnp.where(closes, 0, carry.tries + 1)), records
 
     def store(self, memory: Rings, records: Records) -> Rings:
@@ -179,7 +194,7 @@ class HIRO(SubgoalSetting):
         return jnp.stack([memory.written.max(), memory.closed.max()]) > 0
 
     def sampler(self, learners: Learners) -> Callable[..., tuple[Transitions, Array]]:
-        return partial(self.sample, lower_actor=learners.levels.actor.weights[LOWER])
+        return partial(super().sampler(learners), lower_actor=learners.levels.actor.weights[LOWER])
 
     def sample(
         self,
@@ -188,6 +203,7 @@ class HIRO(SubgoalSetting):
         level: Array,
         key: Array,
         lower_actor: Any = None,
+        unit: Any = 1,
     ) -> tuple[Transitions, Array]:
         bits = chance.bits(key, self.batch)
         batch = jax.lax.cond(
@@ -195,7 +211,8 @@ class HIRO(SubgoalSetting):
             lambda: self.sample_steps(normaliser, rings, bits),
             lambda: self.sample_attempts(normaliser, rings, bits, lower_actor, key),
         )
-        scaled = batch._replace(reward=np.float32(self.reward_scale) * batch.reward)
+        reward = batch.reward / jnp.where(level == LOWER, 1, unit)
+        scaled = batch._replace(reward=np.float32(self.reward_scale) * reward)
         return scaled, self.geometry.used_actions(level)
 
     def sample_steps(self, normaliser: Normaliser, rings: Rings, bits: Array) -> Transitions:
@@ -265,6 +282,16 @@ class HIRO(SubgoalSetting):
 
     def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
         return self.geometry.unpadded(carry.goals)[: 1 + (self.goal is not None)]
+
+
+def _without_speed_limit(space: Goal, task: Task, horizon: int) -> tuple[Goal, float]:
+    """A subgoal space and a reach. The lower level stops at its subgoal, however fast it can go."""
+    with task.open() as env:
+        moves = fastest_change(env, task.spec, horizon)
+    subgoal: Any = fit_subgoal(space, task, moves / _LEAST_REACH)
+    moves = moves[positions(subgoal, task.spec.observations)]
+    reach = (2 * moves / np.subtract(subgoal.high, subgoal.low)).max()
+    return subgoal, round(float(np.clip(reach, _LEAST_REACH, 1)), 3)
 
 
 def candidates_for(original: Array, moved: Array, key: Array) -> Array:

@@ -115,6 +115,13 @@ class Needs(Agent):
         return self.acting_agent.depth
 
     @property
+    def has_own_target(self) -> bool:
+        return self.actor.has_own_target
+
+    def at_target(self, observations: Any) -> Any:
+        return self.actor.at_target(observations)
+
+    @property
     def layout(self) -> Observations:
         return self.actor.layout
 

@@ -145,18 +145,21 @@ class PPO(Flat):
         weights, returns = learners.state.network.weights, learners.returns
         inputs = learners.normaliser(jnp.concatenate([rows.observation, rows.next_observation]))
         values = returns.restore(self.learner.value(weights, inputs)[:, None])[:, 0]
+        # Before it has seen a return, the critic's noise must not drown small rewards.
+        values *= jnp.where(returns.count > 0, 1, jnp.minimum(100 * abs(rows.reward).max(), 1))
         (inputs, _), (value, next_value) = jnp.split(inputs, 2), jnp.split(values, 2)
         errors = rows.reward + np.float32(self.discount) * ~rows.terminated * next_value - value
         decay = np.float32(self.discount * self.trace_decay) * ~(rows.terminated | rows.truncated)
         advantage = advantages(*(x.reshape(self.envs, -1).T for x in (errors, decay))).T.ravel()
 
-        targets = (value + advantage)[:, None]
+        targets, spread = (value + advantage)[:, None], advantage.std()
         returns = returns.update(targets)
         samples = Samples(
             inputs=inputs,
             action=rows.action,
             log_probability=self.learner.policy(weights, inputs).log_probability(rows.action),
-            advantage=(advantage - advantage.mean()) / (advantage.std() + 1e-8),
+            advantage=(advantage - advantage.mean())
+            / (spread + jnp.clip(1e-4 * spread, 1e-30, 1e-8)),
             target=returns(targets)[:, 0],
         )
         return samples, returns, targets.mean()

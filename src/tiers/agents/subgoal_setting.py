@@ -15,9 +15,13 @@ from tiers.agents.goal_space import GoalSpace
 from tiers.agents.options import option
 from tiers.agents.reusable import Reusable
 from tiers.envs.goals import Goal
+from tiers.envs.protocol import Step
 from tiers.learners.normaliser import Normaliser
 from tiers.memory.attempt_ring import cut_off
 from tiers.memory.ring import Rings
+
+# Within this distance of the goal, an ending that the task does not explain may be an arrival.
+_NEAR = 0.35
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +53,25 @@ class SubgoalSetting(Reusable, ActorCritic):
     @property
     def update_rates(self) -> tuple[float, ...]:
         return (self.updates_per_step, *[self.subgoal_updates_per_step] * (self.depth - 1))
+
+    @property
+    def has_own_target(self) -> bool:
+        return self.goal is not None and self.goal.success == "tolerance"
+
+    def at_target(self, observations: Any) -> Any:
+        return self.geometry.at_end_goal(observations)
+
+    def is_success(self, step: Step, within_tolerance: Array) -> Array:
+        if self.has_own_target:
+            return within_tolerance
+        return jnp.where(step.judged, step.success, within_tolerance)
+
+    def is_failure(self, step: Step, success: Array, goal: Array) -> Array:
+        """Whether the episode is known to have terminated short of the goal."""
+        space = self.geometry.space(self.depth - 1)
+        far = space.distance(step.observation[None], goal[None])[0] > _NEAR
+        told = step.judged & (~step.success if self.has_own_target else True)
+        return step.terminated & ~success & (told | far)
 
     def propose(
         self, normaliser: Normaliser, actor: Array, space: Any, observation: Array, goal: Array

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from tiers import chance
-from tiers.agents.actor_critic import Acting, ActorCritic, explore
+from tiers.agents.actor_critic import NORMALISE, Acting, ActorCritic, explore
 from tiers.agents.flat import Carry, Flat, Record
 from tiers.agents.options import option
 from tiers.learners.normaliser import Normaliser
@@ -25,6 +25,7 @@ class TD3(Flat, ActorCritic):
     name = "td3"
 
     discount: float = option(0.99, "weight of the next step's value")
+    normalise_rewards: bool = option(True, NORMALISE)
 
     @cached_property
     def learner(self) -> TD3Learner:
@@ -43,13 +44,13 @@ class TD3(Flat, ActorCritic):
         return Carry(observation, action[0]), action[0]
 
     def sample(
-        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
+        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array, unit: Any = 1
     ) -> tuple[Transitions, Array]:
         rows = self.memory.sample(rings, level, chance.bits(key, self.batch))
         batch = Transitions(
             inputs=normaliser(rows.observation),
             action=rows.action,
-            reward=rows.reward,
+            reward=rows.reward / unit,
             discount=np.float32(self.discount) * ~rows.terminated,
             next_inputs=normaliser(rows.next_observation),
         )

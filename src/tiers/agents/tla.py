@@ -15,14 +15,14 @@ from jax import Array
 
 from tiers import chance
 from tiers.agents import actor_critic
-from tiers.agents.actor_critic import ActorCritic, explore
+from tiers.agents.actor_critic import NORMALISE, ActorCritic, explore
 from tiers.agents.base import Means
 from tiers.agents.discrete import choose
 from tiers.agents.options import option
 from tiers.envs.protocol import Step
 from tiers.learners import dqn
 from tiers.learners.descent import LearnerState, repeat
-from tiers.learners.normaliser import Normaliser
+from tiers.learners.normaliser import Normaliser, reward_unit
 from tiers.learners.td3 import TD3Learner, Transitions
 from tiers.memory.ring import Replay, Rings
 
@@ -46,6 +46,7 @@ class Carry(NamedTuple):
     elapsed: Array  # steps of this period
     gathered: Array  # the slow level's reward in it, discounted
     tallies: Array  # the episode's decisions, repeated actions and steps
+    spent: Any = None  # the slow level's `Record.cost` in this period
 
 
 class Record(NamedTuple):
@@ -55,6 +56,7 @@ class Record(NamedTuple):
     reward: Array
     discount: Array
     next_observation: Array
+    cost: Any = None  # of those that were left unset, which are not in the environment's units
 
 
 class Records(NamedTuple):
@@ -72,8 +74,16 @@ class TLA(ActorCritic):
     name = "tla"
 
     period: int = option(6, "steps between the slow level's decisions (τ)", 1, 1000)
-    handover_cost: float = option(1.0, "for each step of a period that is handed over (p)", 0, 1e9)
-    disagreement_cost: float = option(1.0, "for a fast action far from the slow one (j)", 0, 1e9)
+    handover_cost: float | None = option(
+        None,
+        "for each step of a period that is handed over (p); if unset, 1 once normalised",
+        0,
+        1e9,
+    )
+    disagreement_cost: float | None = option(
+        None, "for a fast action far from the slow one (j); likewise", 0, 1e9
+    )
+    normalise_rewards: bool = option(True, NORMALISE)
     gate_epsilon: float = option(0.1, "share of periods in which the gate tosses a coin")
     slow_updates_per_step: float = option(0.5, "`updates_per_step` of slow level and gate", 0, 1000)
     discount: float = option(0.99, "weight of the next step's value")
@@ -89,8 +99,8 @@ class TLA(ActorCritic):
 
     @cached_property
     def memory(self) -> Replay[Record]:
-        [observation, _], [action, _], flag, _, number, _ = self.start()
-        return self.rings_of(Record(observation, action, flag, number, number, observation))
+        [observation, _], [action, _], flag, _, number, _, cost = self.start()
+        return self.rings_of(Record(observation, action, flag, number, number, observation, cost))
 
     @property
     def update_rates(self) -> tuple[float, ...]:
@@ -108,7 +118,8 @@ class TLA(ActorCritic):
         sizes = self.layout.size, self.spec.actions.size
         vectors = [np.zeros((2, size), np.float32) for size in sizes]
         scalars = [np.zeros((), kind) for kind in (bool, np.int32, np.float32)]
-        return Carry._make((*vectors, *scalars, np.zeros(3, np.float32)))
+        spent = scalars[-1] if None in (self.handover_cost, self.disagreement_cost) else None
+        return Carry._make((*vectors, *scalars, np.zeros(3, np.float32), spent))
 
     def act(
         self, acting: Acting, carry: Carry, observation: Array, key: Any
@@ -139,8 +150,9 @@ class TLA(ActorCritic):
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
         apart = abs(carry.actions[FAST] - carry.actions[SLOW]) @ self._distance_weights
-        reward = step.reward - self.disagreement_cost * apart
-        toll = self.handover_cost * self.period * (carry.handed_over & (carry.elapsed == 0))
+        hands_over = carry.handed_over & (carry.elapsed == 0)
+        reward = step.reward - (self.disagreement_cost or 0) * apart
+        toll = (self.handover_cost or 0.0) * self.period * hands_over
         weight = np.float32(self.discount) ** carry.elapsed
         gathered = carry.gathered + weight * reward - toll.astype(jnp.float32)
         ended = step.terminated | step.truncated
@@ -155,6 +167,15 @@ class TLA(ActorCritic):
             discount=jnp.stack([onward, weight * onward]),
             next_observation=jnp.stack([step.observation] * 2),
         )
+        if carry.spent is not None:
+            cost = apart * (self.disagreement_cost is None)
+            spent = (
+                carry.spent
+                + weight * cost
+                + hands_over * self.period * (self.handover_cost is None)
+            )
+            rows = rows._replace(cost=jnp.stack([cost, spent]))
+            carry = carry._replace(spent=jnp.where(closes, 0, spent))
         elapsed, gathered = jnp.where(closes, 0, carry.elapsed + 1), jnp.where(closes, 0, gathered)
         records = Records(rows, closes, ended, carry.tallies)
         return carry._replace(elapsed=elapsed, gathered=gathered), records
@@ -171,22 +192,24 @@ class TLA(ActorCritic):
         return self.memory.write(memory, records.rows, valid)
 
     def sample(
-        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
+        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array, unit: Any = 1
     ) -> tuple[Transitions, Array]:
-        batch, _ = self._draw(normaliser, rings, level, key)
+        batch, _ = self._draw(normaliser, rings, level, key, unit)
         return batch, jnp.ones(self.spec.actions.size, jnp.float32)
 
     def _draw(
-        self, normaliser: Normaliser, rings: Rings, level: Any, key: Array
+        self, normaliser: Normaliser, rings: Rings, level: Any, key: Array, unit: Any
     ) -> tuple[Transitions, Array]:
         rows = self.memory.sample(rings, level, chance.bits(key, self.batch))
         inputs, next_inputs = normaliser(rows.observation), normaliser(rows.next_observation)
-        batch = Transitions(inputs, rows.action, rows.reward, rows.discount, next_inputs)
+        reward = rows.reward / unit - (0 if rows.cost is None else rows.cost)
+        batch = Transitions(inputs, rows.action, reward, rows.discount, next_inputs)
         return batch, rows.handed_over
 
     def learn(self, learners: Any, memory: Rings, steps: Array, key: Array) -> tuple[Any, Means]:
         key, gate_key = chance.split(key)
         stack, means = super().learn(learners.stack, memory, steps, key)
+        unit = 1 if stack.largest_reward is None else reward_unit(stack.largest_reward)
         slow = jax.tree.map(lambda leaf: leaf[SLOW], stack.levels)
 
         def value(inputs: Array, action: Array) -> Array:
@@ -194,7 +217,7 @@ class TLA(ActorCritic):
 
         def update(index: Array, gate: LearnerState) -> tuple[LearnerState, Array]:
             batch, handed_over = self._draw(
-                stack.normaliser, memory, SLOW, chance.fold_in(gate_key, index)
+                stack.normaliser, memory, SLOW, chance.fold_in(gate_key, index), unit
             )
             onward = value(
                 batch.next_inputs, self.learner.act(slow.actor.target, batch.next_inputs)

@@ -32,6 +32,9 @@ class Actions:
     def no_choice(self) -> np.ndarray:
         return np.zeros(self.size, np.float32)
 
+    def random_choice(self, generator: np.random.Generator) -> np.ndarray:
+        return generator.uniform(-1, 1, self.size).astype(np.float32)
+
     def decoder(self) -> Decoder:
         low, high = np.array([self.low, self.high], self.dtype)
         middle, half_range = high / 2 + low / 2, high / 2 - low / 2
@@ -57,6 +60,9 @@ class Choices:
 
     def no_choice(self) -> np.ndarray:
         return np.zeros((), np.int32)
+
+    def random_choice(self, generator: np.random.Generator) -> np.ndarray:
+        return np.array(generator.integers(self.size), np.int32)
 
     def decoder(self) -> Decoder:
         return lambda choice, numpy=np: self.first + (int(choice) if numpy is np else choice)

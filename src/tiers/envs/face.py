@@ -1,8 +1,7 @@
 """A JAX environment behind Gymnasium's interface."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -14,6 +13,8 @@ from gymnasium.envs.registration import load_env_creator
 
 from tiers.chance import as_key, draw_key_data
 from tiers.checks import known_names
+from tiers.compiling import jit_with_cache
+from tiers.envs.opening import shared_programs
 from tiers.envs.protocol import JaxEnv
 from tiers.envs.registry import COMPILED
 from tiers.errors import OptionError
@@ -34,11 +35,16 @@ class GymnasiumFace(gymnasium.Env):
     def __init__(self, env: JaxEnv | str, render_mode: str | None = None, **options: Any) -> None:
         if render_mode not in (None, "rgb_array"):
             raise OptionError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
-        self.jax_env, self._reset, self._step = (
-            _bundled(env, _Options(repr(options), options))
-            if isinstance(env, str)
-            else _compiled(env)
+        key, shared = (
+            (env, repr(options)) if isinstance(env, str) else id(env),
+            shared_programs.get(),
         )
+        if isinstance(env, str):
+            # By id and not by class, so that no keyword in a saved run can name code to import.
+            known_names("There is no bundled task", [env], COMPILED)
+            env = build(COMPILED[env], **options)
+        self.jax_env = env
+        self._programs = ({} if shared is None else shared).setdefault(key, _Programs(env))
         # Copies, because a space has a random generator of its own.
         self.observation_space = deepcopy(self.jax_env.observation_space)
         self.action_space = deepcopy(self.jax_env.action_space)
@@ -48,19 +54,27 @@ class GymnasiumFace(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state, observation, self._key = self._reset(draw_key_data(self.np_random))
+        self.state, observation, self._key = self._programs.reset(draw_key_data(self.np_random))
         return _to_numpy(self.observation_space, observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = np.asarray(action, self.action_space.dtype)
         if isinstance(self.action_space, spaces.Discrete) and action not in self.action_space:
             raise OptionError(f"The action {action} is not in {self.action_space}.")
-        self.state, observation, outcome, self._key = self._step(self.state, action, self._key)
+        self.state, observation, outcome, self._key = self._programs.step(
+            self.state, action, self._key
+        )
         info = {name: np.asarray(value).tolist() for name, value in (outcome.info or {}).items()}
         if outcome.success is not None:
-            info["is_success"] = bool(outcome.success)
+            info["is_success"] = np.asarray(outcome.success).tolist()
         observation = _to_numpy(self.observation_space, observation)
-        return observation, float(outcome.reward), bool(outcome.terminated), False, info
+        return (
+            observation,
+            np.asarray(outcome.reward).tolist(),
+            bool(outcome.terminated),
+            False,
+            info,
+        )
 
     def render(self) -> Any:
         return self.jax_env.render(self.state) if self.render_mode else None
@@ -69,24 +83,12 @@ class GymnasiumFace(gymnasium.Env):
         return self.jax_env.compute_reward(np.asarray(achieved_goal), np.asarray(desired_goal))
 
 
-def _compiled(env: JaxEnv) -> tuple[JaxEnv, Any, Any]:
-    return env, jax.jit(partial(_reset, env)), jax.jit(partial(_step, env))
-
-
-@lru_cache(maxsize=16)
-def _bundled(name: str, options: "_Options") -> tuple[JaxEnv, Any, Any]:
-    """Many copies of one task compile once."""
-    # By id and not by class, so that no keyword in a saved run can name code to import.
-    known_names("There is no bundled task", [name], COMPILED)
-    return _compiled(build(COMPILED[name], **options.given))
-
-
-@dataclass(frozen=True)
-class _Options:
-    """Keyword arguments that compare by their text, since lists among them have no hash."""
-
-    text: str
-    given: dict[str, Any] = field(compare=False)
+class _Programs:
+    def __init__(self, env: JaxEnv) -> None:
+        self.reset, self.step = (
+            jit_with_cache(partial(_reset, env)),
+            jit_with_cache(partial(_step, env)),
+        )
 
 
 def _reset(env: JaxEnv, key_data: np.ndarray) -> tuple[Any, ...]:

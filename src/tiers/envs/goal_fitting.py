@@ -30,7 +30,10 @@ def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
             f"{task.name} has no goal to pursue. Name one, as in goal=tiers.Goal(entries=[0], "
             """target=[1.0]) or --goal '{"entries": [0], "target": [1.0]}', or train td3 or ppo."""
         )
-    goal = _located(_over_the_tasks_own(goal or Goal(), task), task)
+    goal = goal or Goal()
+    is_own = goal.target is not None and goal.target != (task.goal_space or Goal()).target
+    goal = _located(_over_the_tasks_own(goal, task), task)
+    goal = replace(goal, success=goal.success or ("tolerance" if is_own else "task"))
     if goal.target is None and not _follows_desired(goal, task):
         raise TaskError(
             "A goal without a target is compared with desired_goal, so it must lie in an "
@@ -39,9 +42,10 @@ def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
     return _measured(goal, task, "goal")
 
 
-def fit_subgoal(goal: Goal, task: Task) -> Goal:
-    goal = replace(_over_the_tasks_own(goal, task), target=None)
-    return _measured(_located(goal, task), task, "subgoal")
+def fit_subgoal(goal: Goal, task: Task, half_ranges: np.ndarray | None = None) -> Goal:
+    """Bounds that are not strict are widened to `half_ranges`, which are of the observation."""
+    goal = replace(_over_the_tasks_own(goal, task), target=None, success=None)
+    return _measured(_located(goal, task), task, "subgoal", half_ranges)
 
 
 def _over_the_tasks_own(goal: Goal, task: Task) -> Goal:
@@ -68,7 +72,7 @@ def _located(goal: Goal, task: Task) -> Goal:
     return replace(goal, entries=entries, angles=angles)
 
 
-def _measured(goal: Any, task: Task, role: str) -> Goal:
+def _measured(goal: Any, task: Task, role: str, half_ranges: Any = None) -> Goal:
     """The goal with its bounds and tolerance explicit: as given, as declared, or as surveyed."""
     names = "low", "high", "tolerance", "target"
     given = {name: _spread(goal, name) for name in names if getattr(goal, name) is not None}
@@ -104,11 +108,15 @@ def _measured(goal: Any, task: Task, role: str) -> Goal:
             f"The goal's target {target.tolist()} lies outside its bounds, {low.tolist()} to "
             f"{high.tolist()}. Move it, or widen them."
         )
+    strict = not loose.any() if goal.strict_bounds is None else goal.strict_bounds
+    if half_ranges is not None and not strict:
+        least = half_ranges[positions(goal, task.spec.observations)]
+        more = np.maximum(least - (high - low) / 2, 0) * ~is_angle
+        low, high = low - more, high + more
     found = {"low": low, "high": high, "tolerance": tolerance}
     if (doubted or loose.any()) and not found.keys() <= given.keys():
         shown = {name: [float(f"{x:.6g}") for x in values] for name, values in found.items()}
         inferences.warning("Inferred for %s: --%s '%s'", task.name, role, json.dumps(shown))
-    strict = not loose.any() if goal.strict_bounds is None else goal.strict_bounds
     return replace(goal, **given | found, strict_bounds=strict)
 
 

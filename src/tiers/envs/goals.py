@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from tiers.checks import finite_numbers, whole_number
+from tiers.checks import finite_numbers, known_names, whole_number
 from tiers.errors import OptionError
 
 
@@ -25,6 +25,8 @@ class Goal:
             sparse `compute_reward`, or else 1/40 of the range.
         angles: Those of `entries` that are angles in radians, and so wrap around.
         target: The task's fixed goal. Leave it out if the observation has a `desired_goal`.
+        success: What says that the task's goal is reached: the "task", where it can tell, or the
+            "tolerance". By default the task, unless the `target` is your own.
     """
 
     entries: Sequence[int] | None = None
@@ -35,10 +37,12 @@ class Goal:
     tolerance: Sequence[float] | float | None = None
     angles: Sequence[int] | None = None
     target: Sequence[float] | float | None = None
+    success: Literal["task", "tolerance"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.strict_bounds, bool | None):
             raise OptionError(f"strict_bounds must be True or False, not {self.strict_bounds!r}.")
+        known_names("A goal's success cannot be", [self.success or "task"], ["task", "tolerance"])
         # Tuples make a goal hashable, and equal to itself after a trip through JSON.
         for name in ("entries", "angles", "low", "high", "tolerance", "target"):
             if (given := getattr(self, name)) is None:

@@ -3,11 +3,16 @@
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
+from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -25,6 +30,18 @@ _COLLECTIONS = {
     "minigrid": ("MiniGrid-", "BabyAI-"),
 }
 
+shared_programs: ContextVar[dict[Any, Any] | None] = ContextVar("shared_programs", default=None)
+
+
+@contextmanager
+def sharing_programs() -> Iterator[None]:
+    """Copies of one JAX environment that are opened meanwhile compile once."""
+    token = shared_programs.set({})
+    try:
+        yield
+    finally:
+        shared_programs.reset(token)
+
 
 def opener_of(source: EnvLike, arguments: Mapping[str, Any] | None = None) -> Opener:
     """`arguments` are keywords for `gymnasium.make`."""
@@ -40,18 +57,25 @@ def opener_of(source: EnvLike, arguments: Mapping[str, Any] | None = None) -> Op
         return partial(_call, source)
     raise TaskError(
         "env must be a Gymnasium id, a gymnasium.Env, a function that returns one, or a "
-        f"tiers.JaxEnv, not {type(source).__name__}."
+        f"tiers.JaxEnv, not {_misfit(source)}"
     )
+
+
+def _misfit(thing: Any) -> str:
+    hint = ""
+    if isinstance(thing, gymnasium.vector.VectorEnv):
+        hint = " Pass a function that makes one environment, and set the agent's envs."
+    elif isinstance(thing, JaxEnv):
+        hint = " Pass the JaxEnv itself."
+    elif hasattr(thing, "step"):
+        hint = " Derive it from gymnasium.Env, or wrap an old Gym task with Shimmy."
+    return f"{type(thing).__name__}.{hint}"
 
 
 def time_limit_of(env: gymnasium.Env) -> int | None:
     # An environment that was never registered has no spec to carry the wrapper's limit.
-    limits = [
-        wrapper._max_episode_steps
-        for wrapper in wrappers(env)
-        if isinstance(wrapper, gymnasium.wrappers.TimeLimit)
-    ]
-    return min(limits, default=None)
+    limits = [vars(layer).get("_max_episode_steps") for layer in [*layers(env)][:-1]]
+    return min(filter(None, limits), default=None)
 
 
 def choose_opengl() -> str | None:
@@ -61,11 +85,17 @@ def choose_opengl() -> str | None:
     return os.environ.get("MUJOCO_GL")
 
 
-def wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
-    """From the outermost in."""
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """Its wrappers from the outermost in, and then what they wrap."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
+
+
+def registration_of(source: EnvLike) -> dict[str, Any]:
+    """What another process must add to Gymnasium's registry, to know an id as this one does."""
+    name = re.sub(r"-v\d+$", "", source.rpartition(":")[2]) if isinstance(source, str) else None
+    return {k: v for k, v in gymnasium.registry.items() if re.sub(r"-v\d+$", "", k) == name}
 
 
 def _open_id(env_id: str, arguments: Mapping[str, Any]) -> AbstractContextManager[gymnasium.Env]:
@@ -86,10 +116,20 @@ def _open_id(env_id: str, arguments: Mapping[str, Any]) -> AbstractContextManage
             "For one that a module registers, write module:Id."
         ) from None
     except (AssertionError, LookupError, OSError, TypeError, ValueError) as error:
-        if not arguments:
+        _blame_mujoco(error)
+        if not arguments and not re.search("required .*argument|inherit from", str(error)):
             raise
         cause = str(error).partition(" was raised from")[0]
         raise TaskError(f"Cannot build {env_id!r} with {dict(arguments)}: {cause}") from error
+
+
+def _blame_mujoco(error: Exception) -> None:
+    place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    if isinstance(error, AssertionError) and place.match("gymnasium_robotics/*/mujoco_utils.py"):
+        raise TaskError(
+            f"Gymnasium-Robotics cannot read this robot's joints with MuJoCo {version('mujoco')}. "
+            'Its Fetch, Hand and Kitchen tasks need: pip install "mujoco<3.12"'
+        ) from error
 
 
 def _import_collection(env_id: str) -> None:
@@ -110,8 +150,19 @@ def _open_face(source: JaxEnv) -> AbstractContextManager[gymnasium.Env]:
 
 @contextmanager
 def _call(function: Callable[[], Any]) -> Iterator[gymnasium.Env]:
-    env = function()
+    try:
+        signature(function).bind()
+    except TypeError as error:
+        raise TaskError(
+            f"The env function is called with no arguments, but is {error}. Give them with "
+            "functools.partial or a lambda."
+        ) from None
+    try:
+        env = function()
+    except AssertionError as error:
+        _blame_mujoco(error)
+        raise
     if not isinstance(env, gymnasium.Env):
-        raise TaskError(f"The env function must return a gymnasium.Env, not {type(env).__name__}.")
+        raise TaskError(f"The env function must return a gymnasium.Env, not {_misfit(env)}")
     with closing(env):
         yield env

@@ -26,13 +26,22 @@ TWINS = {
 COMPILED = TWINS | {name: source for name, (source, _) in TASKS.items()}
 
 
+_CLASSIC = "gymnasium.envs.classic_control"
+# The ids that have a preset or a twin: their class, time limit and keywords.
+REGISTRATIONS: dict[str, tuple[str, int, dict[str, str]]] = {
+    "CartPole-v1": (f"{_CLASSIC}:CartPoleEnv", 500, {}),
+    "MountainCarContinuous-v0": (f"{_CLASSIC}:Continuous_MountainCarEnv", 999, {}),
+    "Pendulum-v1": (f"{_CLASSIC}:PendulumEnv", 200, {}),
+    "Taxi-v4": ("gymnasium.envs.toy_text:TaxiEnv", 200, {}),
+    **{name: (source, limit, {}) for name, (source, limit) in ROBOTS.items()},
+    **{
+        name: ("tiers.envs.face:GymnasiumFace", limit, {"env": name})
+        for name, (_, limit) in TASKS.items()
+    },
+}
+
+
 def register_tasks() -> None:
-    for name, (source, time_limit) in ROBOTS.items():
-        gymnasium.register(name, entry_point=source, max_episode_steps=time_limit)
-    for name, (_, time_limit) in TASKS.items():
-        gymnasium.register(
-            name,
-            entry_point="tiers.envs.face:GymnasiumFace",
-            max_episode_steps=time_limit,
-            kwargs={"env": name},
-        )
+    for name in ROBOTS | TASKS:
+        source, limit, arguments = REGISTRATIONS[name]
+        gymnasium.register(name, source, max_episode_steps=limit, kwargs=dict(arguments))

@@ -1,9 +1,10 @@
 """Between an environment's own observations and the flat vectors that agents use."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +35,7 @@ class Part:
         return sum(count for _, count in self.categories) or math.prod(self.shape)
 
     def flatten(self, observation: Any, numpy: Any) -> list[Any]:
-        values = self._values(observation, numpy)
+        values = self.values(observation, numpy)
         if not self.categories:
             return [values]
         return [
@@ -48,8 +49,11 @@ class Part:
 
         def write(observation: Any) -> None:
             value = observation
-            for step in path:
-                value = value[step]
+            try:
+                for step in path:
+                    value = value[step]
+            except (LookupError, TypeError):
+                value = None  # `flatten` names the fault.
             if type(value) is np.ndarray and value.shape == shape:
                 view[...] = value
             else:
@@ -57,10 +61,38 @@ class Part:
 
         return write
 
-    def _values(self, observation: Any, numpy: Any) -> Any:
-        for step in self.path:
-            observation = observation[step]
-        return numpy.asarray(observation).reshape(math.prod(self.shape))
+    def values(self, observation: Any, numpy: Any) -> Any:
+        try:
+            for step in self.path:
+                observation = observation[step]
+            values = numpy.asarray(observation).reshape(math.prod(self.shape))
+            if values.dtype.kind not in "biuf":
+                values = values.astype(np.float32)
+        except (LookupError, TypeError, ValueError) as error:
+            raise TaskError(
+                f"An observation does not fit the observation_space ({error!r}). Note that "
+                "env.reset() returns the pair (observation, info)."
+            ) from error
+        # Out of range, a category would quietly stand for none, or as an index for another.
+        if numpy is np:
+            for value, (first, count) in zip(values.tolist(), self.counted, strict=False):
+                if not first <= value < first + count or value % 1:
+                    raise TaskError(
+                        f"An observation holds {value}, but the environment's observation_space "
+                        f"says {first} to {first + count - 1}. Mend one or the other."
+                    )
+        return values
+
+    @property
+    def counted(self) -> tuple[tuple[int, int], ...]:
+        """The first and the count of each entry that must lie in its range."""
+        return self.categories
+
+    def is_inside(self, observation: Any, numpy: Any) -> Any:
+        """For compiled code, which cannot raise."""
+        first, count = np.transpose(self.counted)
+        offsets = self.values(observation, numpy) - first
+        return ((offsets >= 0) & (offsets < count) & (offsets % 1 == 0)).all()
 
 
 class NumberedPart(Part):
@@ -70,17 +102,12 @@ class NumberedPart(Part):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def counted(self) -> tuple[tuple[int, int], ...]:
+        return self.categories or self.ranges
+
     def flatten(self, observation: Any, numpy: Any) -> list[Any]:
-        values = self._values(observation, numpy)
-        # As an index, a value out of range would quietly stand for another state.
-        if numpy is np and (ranges := self.categories or self.ranges):
-            for value, (first, count) in zip(values.tolist(), ranges, strict=True):
-                if not first <= value < first + count:
-                    raise TaskError(
-                        f"An observation holds {value}, but the environment's observation_space "
-                        f"says {first} to {first + count - 1}. Mend one or the other."
-                    )
-        return [values]
+        return [self.values(observation, numpy)]
 
 
 @dataclass(frozen=True)
@@ -91,7 +118,10 @@ class Observations:
 
     @classmethod
     def of(cls, space: spaces.Space) -> Self:
-        return cls(tuple(_part(path, leaf) for path, leaf in _leaves(space)))
+        parts = tuple(_part(path, leaf) for path, leaf in _leaves(space))
+        if not sum(part.size for part in parts):
+            raise TaskError(f"The observation_space holds no numbers: {space}.")
+        return cls(parts)
 
     @property
     def size(self) -> int:
@@ -106,6 +136,14 @@ class Observations:
         """Always a copy. `numpy` is `jax.numpy` in compiled code."""
         pieces = [piece for part in self.parts for piece in part.flatten(observation, numpy)]
         return numpy.concatenate(pieces, dtype=np.float32)
+
+    def values(self, observation: Any) -> np.ndarray:
+        """Its entries as they are, with no one-hot codes."""
+        return np.concatenate([part.values(observation, np) for part in self.parts], dtype=float)
+
+    def is_inside(self, observation: Any, numpy: Any) -> Any:
+        flags = [part.is_inside(observation, numpy) for part in self.parts if part.counted]
+        return numpy.array(flags, bool).all() if flags else np.True_
 
     def writer(self, row: np.ndarray) -> Callable[[Any], None]:
         """A function that flattens into `row`, which takes less time than making a new array."""
@@ -122,8 +160,9 @@ class Observations:
 
     def positions(self, key: str) -> np.ndarray:
         """Where a dictionary's part lies in the flat observation. Empty if it has no such part."""
-        inside = [part.path[:1] == (key,) for part in self.parts]
-        return np.flatnonzero(np.repeat(inside, [part.size for part in self.parts]))
+        ends = np.cumsum([0, *(part.size for part in self.parts)])
+        inside = [i for i, part in enumerate(self.parts) if part.path[:1] == (key,)]
+        return np.arange(ends[inside[0]], ends[inside[-1] + 1]) if inside else np.arange(0)
 
 
 def observation_bounds(space: spaces.Space, numbered: bool = False) -> np.ndarray:
@@ -139,21 +178,35 @@ def observation_bounds(space: spaces.Space, numbered: bool = False) -> np.ndarra
     return np.where(abs(bounds) < UNBOUNDED, bounds, np.copysign(np.inf, bounds))
 
 
-def is_mission(space: spaces.Space) -> bool:
-    """MiniGrid's text. Known by name, since MiniGrid is no dependency."""
-    return type(space).__name__ == "MissionSpace"
+def mission_keys(space: spaces.Space) -> list[Any]:
+    """The parts that are text: Gymnasium's, or MiniGrid's, whose spaces have the dtype str."""
+    parts: Any = space.items() if isinstance(space, spaces.Dict) else ()
+    return [key for key, part in parts if part.dtype is not None and part.dtype.kind == "U"]
+
+
+def in_order(keys: Iterable[Any]) -> list[Any]:
+    """A dictionary's keys, which may be of several types."""
+    return sorted(
+        keys,
+        key=lambda k: (
+            (0, k) if isinstance(k, Integral) else (1, k if isinstance(k, str) else repr(k))
+        ),
+    )
 
 
 def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple[Any, Any]]:
     if isinstance(space, spaces.Dict):
-        keys = sorted(key for key in space if not is_mission(space[key]))
+        keys = in_order(key for key in space if key not in mission_keys(space))
         return [leaf for key in keys for leaf in _leaves(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
         return [leaf for index, item in enumerate(space) for leaf in _leaves(item, (*path, index))]
     return [(path, space)]
 
 
-def _part(path: tuple[str | int, ...], space: spaces.Space) -> Part:
+def _part(path: tuple[Any, ...], space: spaces.Space) -> Part:
+    if not all(isinstance(key, str | Integral) for key in path):
+        raise TaskError(f"The keys of an observation must be text or whole numbers, not {path}.")
+    path = tuple(key if isinstance(key, str) else int(key) for key in path)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         if (size := math.prod(space.shape)) > _LARGEST_PART:
             raise TaskError(
@@ -188,13 +241,22 @@ class Spec:
     actions: Actions | Choices
     # A name for each entry of the observation's `done`, if it has `wanted` and `done`.
     tasks: tuple[str, ...] = field(default=(), compare=False)
+    # For each entry of a goal task's goal, the root mean square of its distance at the start.
+    goal_spread: tuple[float, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, env: Any) -> Self:
+        for name in ("observation_space", "action_space"):
+            if not isinstance(space := getattr(env, name, None), spaces.Space):
+                raise TaskError(f"{name} must be one of gymnasium.spaces, not {space!r}.")
         observations = Observations.of(env.observation_space)
         sizes = {part.path: part.size for part in observations.parts if not part.categories}
         count = sizes.get(("done",), 0) if sizes.get(("done",)) == sizes.get(("wanted",)) else 0
-        given = getattr(env.unwrapped, "task_names", None) if count else None
+        given = (
+            env.get_wrapper_attr("task_names")
+            if count and env.has_wrapper_attr("task_names")
+            else None
+        )
         names = tuple(map(str, range(count) if given is None else given))
         if not len(set(names)) == len(names) == count:
             raise TaskError(f"task_names must be {count} different names, not {names}.")
@@ -205,7 +267,11 @@ class Spec:
         parts = tuple(Part(**_with_tuples(part)) for part in saved["observations"]["parts"])
         kind = Choices if "first" in saved["actions"] else Actions
         actions = kind(**_with_tuples(saved["actions"]))
-        return cls(Observations(parts), actions, tuple(saved.get("tasks", ())))
+        return cls(
+            Observations(parts),
+            actions,
+            *(tuple(saved.get(name, ())) for name in ("tasks", "goal_spread")),
+        )
 
 
 def _with_tuples(value: Any) -> Any:

@@ -1,23 +1,28 @@
 """One view of whatever the user passed as an environment."""
 
 import json
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import gymnasium
 
 from tiers.envs.face import GymnasiumFace, build
 from tiers.envs.goals import Goal
-from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of, wrappers
+from tiers.envs.identity import Identity, as_made, identify
+from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
 from tiers.envs.protocol import JaxEnv
-from tiers.envs.registry import COMPILED
+from tiers.envs.registry import COMPILED, ROBOTS, TASKS, TWINS
 from tiers.envs.spaces import Spec
-from tiers.envs.survey import Survey, check_mission, survey
+from tiers.envs.survey import Survey, check_mission, goal_spread, survey
+from tiers.envs.wrappers import (
+    attribute,
+    is_as_released,
+    keeps_observations,
+    own_wrappers,
+    refuse_running_statistics,
+)
 from tiers.errors import OptionError
-
-# One object for each twin lets a second run in the same process reuse the compiled program.
-_twin = cache(build)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,11 @@ class Task:
     subgoals: Any  # likewise
     compiled: JaxEnv | None
     open: Opener
+    known_as: Identity | None = None  # of a bundled task, which needs no trial
+
+    @cached_property
+    def identity(self) -> Identity:
+        return self.known_as or identify(self.open, self.spec)
 
     def has_one_instance(self) -> bool:
         """True of an instance, and of a function that returns the same one every time."""
@@ -42,6 +52,7 @@ class Task:
     @cached_property
     def survey(self) -> Survey:
         """Costs some hundred steps, so it is made only where the spaces say too little."""
+        _ = self.identity  # Its trial names any fault in the environment's interface.
         with self.open() as env:
             return survey(env, self.spec.observations)
 
@@ -51,32 +62,38 @@ def describe(source: EnvLike, arguments: Any = None, compiled_anyway: bool = Fal
     arguments = checked_arguments(arguments)
     opener = opener_of(source, arguments)
     with opener() as env:
-        registered = env.unwrapped.spec.id if env.unwrapped.spec else None
+        spec, bare = Spec.of(env), env.unwrapped
+        refuse_running_statistics(env)
+        registered, released = bare.spec.id if bare.spec else None, is_as_released(env)
         compiled = source if isinstance(source, JaxEnv) else None
         if compiled is not None:
             home = f"{type(source).__module__}:{type(source).__name__}"
             registered = next((name for name in COMPILED if COMPILED[name] == home), None)
-        if isinstance(source, str) and registered in COMPILED and not arguments:
-            compiled = _twin(COMPILED[registered])
-        elif isinstance(source, str) and isinstance(env.unwrapped, GymnasiumFace):
-            same = time_limit_of(env) == env.unwrapped.jax_env.time_limit
-            compiled = env.unwrapped.jax_env if compiled_anyway and same else None
+            released = registered is not None
+        elif isinstance(source, str) and released and registered in TWINS and not arguments:
+            compiled = build(TWINS[registered])
+        elif isinstance(source, str) and isinstance(bare, GymnasiumFace) and not own_wrappers(env):
+            same = time_limit_of(env) == bare.jax_env.time_limit
+            compiled = bare.jax_env if same and (compiled_anyway or not arguments) else None
         check_mission(env)
-        # A preset's goal names entries of the observation, so it holds only while they are intact.
-        intact = isinstance(source, str) or _keeps_observations(env)
-        goal_space = getattr(env.unwrapped, "goal_space", None)
+        bundled = released and registered in TASKS | ROBOTS and not own_wrappers(env)
+        if not bundled:
+            spec = replace(spec, goal_spread=goal_spread(env, spec.observations))
+        goal_space = attribute(env, "goal_space")
         return Task(
             id=source if isinstance(source, str) else None,
             arguments=arguments,
-            name=registered or type(compiled or env.unwrapped).__name__,
-            preset_id=registered if intact else None,
-            spec=Spec.of(env),
+            name=registered or type(compiled or bare).__name__,
+            # A preset's goal names entries of the observation, so they must be intact.
+            preset_id=registered if released and keeps_observations(env, bare) else None,
+            spec=spec,
             observation_space=env.observation_space,
             time_limit=time_limit_of(env),
-            goal_space=goal_space if intact and isinstance(goal_space, Goal) else None,
-            subgoals=getattr(env.unwrapped, "subgoals", None) if intact else None,
+            goal_space=goal_space if isinstance(goal_space, Goal) else None,
+            subgoals=attribute(env, "subgoals"),
             compiled=compiled,
             open=opener,
+            known_as=as_made(env) if bundled and isinstance(source, str) else None,
         )
 
 
@@ -89,9 +106,3 @@ def checked_arguments(arguments: Any) -> dict[str, Any]:
             """env_kwargs must be a table that JSON can hold, as in {"g": 9.8}, not """
             f"{arguments!r}. For other values, pass a function that makes the environment."
         ) from None
-
-
-def _keeps_observations(env: gymnasium.Env) -> bool:
-    return env.observation_space == env.unwrapped.observation_space and not any(
-        isinstance(wrapper, gymnasium.ObservationWrapper) for wrapper in wrappers(env)
-    )

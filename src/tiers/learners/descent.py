@@ -38,8 +38,13 @@ class Trainable(NamedTuple):
 
 def trainable(weights: Any) -> Trainable:
     """Built in NumPy, since each JAX operation out here would be compiled on its own."""
-    moments = np.zeros((), np.int32), np.zeros_like(weights), np.zeros_like(weights)
+    moments = np.zeros((), np.int32), *map(weights.__array_namespace__().zeros_like, [weights] * 2)
     return Trainable(weights, weights.copy(), Adam(*moments))
+
+
+def stack(arrays: Any) -> Any:
+    """In NumPy, unless they are abstract."""
+    return arrays[0].__array_namespace__().stack(arrays)
 
 
 class LearnerState(NamedTuple):

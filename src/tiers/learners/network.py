@@ -6,10 +6,14 @@ would need one for every layer. That is most of what there is to trace and compi
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from tiers.chance import ShapesOnly
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,9 @@ class Network:
     def size(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
 
-    def init(self, generator: np.random.Generator) -> np.ndarray:
+    def init(self, generator: np.random.Generator) -> Any:
+        if isinstance(generator, ShapesOnly):
+            return jnp.zeros(self.size, np.float32)
         # A small last layer starts every output near zero.
         scales = [inputs**-0.5 for inputs in self.sizes[:-2]] + [3e-3]
         layers = [

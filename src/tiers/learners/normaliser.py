@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 _LARGEST_OUTPUT = 10.0
-_SMALLEST_VARIANCE = 1e-12
+_LIKED_REWARDS = 1, 20
 
 
 class Normaliser(NamedTuple):
@@ -28,9 +28,18 @@ class Normaliser(NamedTuple):
         return Normaliser(count, self.mean + share * shift, variance)
 
     def __call__(self, batch: Array) -> Array:
-        scale = (self.variance + _SMALLEST_VARIANCE) ** -0.5
+        scale = self._padded_variance() ** -0.5
         return jnp.clip((batch - self.mean[None]) * scale[None], -_LARGEST_OUTPUT, _LARGEST_OUTPUT)
 
     def restore(self, batch: Array) -> Array:
         """The inverse, short of the clipping."""
-        return self.mean[None] + batch * ((self.variance + _SMALLEST_VARIANCE) ** 0.5)[None]
+        return self.mean[None] + batch * (self._padded_variance() ** 0.5)[None]
+
+    def _padded_variance(self) -> Array:
+        """Above zero, by an amount that is small in any units."""
+        return self.variance + jnp.clip(1e-6 * (self.variance + self.mean**2), 1e-36, 1e-12)
+
+
+def reward_unit(largest: Array) -> Array:
+    """What to divide rewards by. It is 1 while the `largest` is of a size that networks like."""
+    return jnp.where(largest > 0, largest / jnp.clip(largest, *_LIKED_REWARDS), 1)

@@ -64,7 +64,7 @@ class PPOLearner:
     def init(self, generator: np.random.Generator) -> LearnerState:
         deviations = np.full(self._deviations, np.log(self.deviation), np.float32)
         parts = self._actor.init(generator), deviations, self._critic.init(generator)
-        return LearnerState.of(np.concatenate(parts))
+        return LearnerState.of(parts[0].__array_namespace__().concatenate(parts))
 
     def policy(self, weights: Array, inputs: Array) -> Distribution:
         actor, deviations, _ = self._split(weights)

@@ -11,7 +11,7 @@ from jax import Array
 
 from tiers import chance
 from tiers.fusion import once
-from tiers.learners.descent import Descent, Trainable, trainable
+from tiers.learners.descent import Descent, Trainable, stack, trainable
 from tiers.learners.network import Network
 
 # Values are any number; or lie in [-1, 0], by clipping the targets or by a sigmoid as well.
@@ -68,7 +68,7 @@ class TD3Learner:
 
     def init(self, generator: np.random.Generator) -> LearnerState:
         actor = self._actor.init(generator)
-        critics = np.stack([self._critic.init(generator) for _ in range(self.critics)])
+        critics = stack([self._critic.init(generator) for _ in range(self.critics)])
         no_updates = np.zeros((), np.int32)
         return LearnerState._make((trainable(actor), trainable(critics), actor.copy(), no_updates))
 

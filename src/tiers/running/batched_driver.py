@@ -11,17 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from tiers.agents.base import Agent
+from tiers.compiling import Program, Recipe, compile_all, is_debugging
 from tiers.envs.protocol import JaxEnv
 from tiers.running import loop
 from tiers.running.compiled_driver import CompiledDriver, World
-from tiers.running.compiling import Program, Recipe, compile_all
 from tiers.running.folder import Checkpoint
 from tiers.running.machine import seeds_that_fit_a_device
 
 
 def suits_this_machine() -> bool:
     """On one CPU device, threads are faster."""
-    return jax.default_backend() != "cpu" or jax.local_device_count() > 1
+    return (jax.default_backend() != "cpu" or jax.local_device_count() > 1) and not is_debugging()
 
 
 class BatchedDriver(CompiledDriver):

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 from tiers.agents.base import Agent
-from tiers.errors import RunError, TrainingError
+from tiers.errors import RunError, TrainingError, log
 from tiers.running import loop
-from tiers.running.driver import Driver, kept_on_host
-from tiers.running.folder import Checkpoint, Row, RunFolder, Trained
-from tiers.running.stopping import Stop
+from tiers.running.driver import Driver, Halted, kept_on_host
+from tiers.running.folder import Checkpoint, InUse, Row, RunFolder, Trained
+from tiers.stopping import Stop, saving
 
 # A compiled call cannot be interrupted, so each is kept short. Its steps are capped as well,
 # since they slow down many times over when learning starts.
@@ -64,7 +64,7 @@ class Cohort:
                     if self._steps == report_at:
                         yield from self._report()
                     if time.perf_counter() - self._saved_at >= orders.checkpoint_every:
-                        self._save()
+                        self._save_if_free()
             self._save()
         finally:
             # What cannot be resumed can still be used.
@@ -75,7 +75,11 @@ class Cohort:
     def _advance(self, advance: loop.Advance, limit: int) -> None:
         rollout, called = self._agent.envs * self._agent.rollout, time.perf_counter()
         count = min(self._rollouts_a_call, (limit - self._steps) // rollout)
-        self._state, self._world = advance(self._state, self._world, count)
+        halt = None
+        try:
+            self._state, self._world = advance(self._state, self._world, count)
+        except Halted as halted:
+            halt, self._state = halted.args
         self._steps = int(np.array(self._state.steps).flat[0])
         affordable = int(count * _SECONDS_A_CALL / (time.perf_counter() - called))
         most = min(4 * self._rollouts_a_call, _STEPS_A_CALL // rollout)
@@ -84,6 +88,9 @@ class Cohort:
             for index in list(self._live):
                 with self._failing(index):
                     _check_environment(self._agent, self._driver.member(faults, index))
+        if halt:
+            self._save()
+            raise TrainingError(halt)
 
     def _report(self) -> list[Report]:
         tallies: Any = np.array(self._state.tally)
@@ -91,23 +98,31 @@ class Cohort:
         kept, seconds = self._driver.kept(self._state), time.perf_counter() - self._began
         all_finite = _is_finite(tallies, kept[0])
         for index, seed in list(self._live.items()):
-            (weights, counts), tally = self._driver.member((kept, tallies), index)
+            (weights, *rest), tally = self._driver.member((kept, tallies), index)
             with self._failing(index):
                 if not all_finite:
                     _check_finite(self._steps, tally, weights)
                 row = metrics_row(names, seed, self._steps, seconds, tally)
                 if self._orders.folder:
                     self._orders.folder.append_metrics(row)
-                self._unsaved[seed] = Trained(seed, self._steps, weights, counts)
+                self._unsaved[seed] = Trained(seed, self._steps, weights, *rest)
                 reports.append((self._unsaved[seed], row))
         # A last row off the stride leaves its sums, for a longer run to add to.
         if self._steps % self._agent.stride == 0:
             self._state = self._state._replace(tally=np.zeros_like(tallies))
         return reports
 
+    def _save_if_free(self) -> None:
+        try:
+            self._save()
+        except InUse as error:
+            log.warning("%s Training goes on, and will try again.", error)
+            self._saved_at = time.perf_counter()
+
+    @saving()
     def _save(self) -> None:
         seconds = time.perf_counter() - self._began
-        if (folder := self._orders.folder) and self._steps > self._saved_steps:
+        if (folder := self._orders.folder) and self._live and self._steps > self._saved_steps:
             on_host = jax.tree.map(np.asarray, (self._state, self._world))
             for index, seed in list(self._live.items()):
                 state, world = self._driver.member(on_host, index)
@@ -141,8 +156,7 @@ def metrics_row(names: Sequence[str], seed: int, steps: int, seconds: float, tal
 def _check_environment(agent: Agent, faults: np.ndarray) -> None:
     if faults.any():
         step = faults[faults > 0].min()
-        causes = [f"{what} that is NaN or infinite" for what in ("an observation", "a reward")]
-        causes += [f"a signal for {name!r} that is outside [0, 1]" for name in agent.signal_names]
+        causes = loop.fault_causes(agent)
         raise TrainingError(
             f"at step {step:,} the environment returned {causes[(faults == step).argmax()]}. "
             "Mend the environment."

@@ -11,12 +11,13 @@ from jax import Array
 
 from tiers import chance
 from tiers.agents.base import Agent
+from tiers.compiling import Program, Recipe, compile_all
 from tiers.envs.protocol import JaxEnv, Step
 from tiers.envs.signals import read_signals
+from tiers.errors import TaskError
 from tiers.running import loop
-from tiers.running.compiling import Program, Recipe, compile_all
 from tiers.running.driver import Driver
-from tiers.running.stopping import Stop
+from tiers.stopping import Stop
 
 
 class World(NamedTuple):
@@ -80,34 +81,47 @@ class Rollouts:
 
         states = jax.lax.cond(fresh.any(), reset, lambda states: states, world.states)
         states = _with_keys(states, self._state_shapes)
-        observations = jax.vmap(self._observe)(states)
+        observations, inside = jax.vmap(self._observe)(states)
         state, actions = loop.decide(agent, loop.acting(agent, state), state, observations)
         elapsed = world.elapsed + 1
         # Split apart from those for resets, so that a task which draws none pays for none.
         step_keys = chance.split(key, (2, agent.envs))[1]
-        states, step = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
+        states, step, sound = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
         elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
         state, records = loop.digest(agent, state, step)
-        state = state._replace(memory=loop.store(agent, state.memory, records))
+        sound = jnp.stack([(inside & sound[0]).all(), sound[1].all()])
+        sound = jnp.pad(sound, (len(state.faults) - 2, 0), constant_values=True)
+        faults = loop.note_faults(state.faults, state.steps, sound)
+        state = state._replace(memory=loop.store(agent, state.memory, records), faults=faults)
         states = loop.typed_like(_without_keys(states), world.states)
         return state, World(states, elapsed, world.key)
 
-    def _observe(self, state: Any) -> Array:
-        return self._agent.layout.flatten(self._env.observe(state), jnp)
+    def _observe(self, state: Any) -> tuple[Array, Array]:
+        layout, observation = self._agent.layout, self._env.observe(state)
+        return layout.flatten(observation, jnp), layout.is_inside(observation, jnp)
 
-    def _step_one(self, state: Any, choice: Array, elapsed: Array, key: Array) -> tuple[Any, Step]:
+    def _step_one(self, state: Any, choice: Array, elapsed: Array, key: Array) -> tuple[Any, ...]:
+        """Also whether the observation lies in its space, and whether success is true or false."""
         action = self._agent.spec.actions.decoder()(choice, jnp)
         state, (reward, terminated, success, info) = self._env.step(state, action, key)
-        limit = self._env.time_limit
-        return state, Step(
-            observation=self._observe(state),
-            reward=jnp.asarray(reward, jnp.float32),
-            terminated=jnp.asarray(terminated, bool),
+        limit, (observation, inside) = self._env.time_limit, self._observe(state)
+        flag = _one("success", False if success is None else success)
+        step = Step(
+            observation=observation,
+            reward=_one("reward", reward).astype(jnp.float32),
+            terminated=_one("terminated", terminated).astype(bool),
             truncated=elapsed >= limit if limit else jnp.asarray(False),
             judged=jnp.asarray(success is not None),
-            success=jnp.asarray(False if success is None else success, bool),
+            success=flag.astype(bool),
             signals=jnp.array(read_signals(self._agent.signal_names, info or {}, jnp), jnp.float32),
         )
+        return state, step, (inside, flag == step.success)
+
+
+def _one(name: str, value: Any) -> Array:
+    if (array := jnp.asarray(value)).size != 1:
+        raise TaskError(f"An Outcome's {name} must be one value, not an array of {array.shape}.")
+    return array.reshape(())
 
 
 def _without_keys(states: Any) -> Any:

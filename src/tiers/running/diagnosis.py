@@ -15,7 +15,9 @@ def diagnose(agent: Agent, rows: list[Row]) -> list[str]:
     quarter = max(len(rows) // 4, 1)
     late, earlier = rows[-quarter:], rows[-2 * quarter : -quarter]
     top = agent.depth - 1
-    score = next((s for s in ("success", f"reached_{top}") if _mean(rows, s) is not None), None)
+    score = next(
+        (s for s in (agent.success_metric, f"reached_{top}") if _mean(rows, s) is not None), None
+    )
     if score is None:
         returns = {row["return"] for row in rows} - {None}
         constant = len(rows) > 3 and len(returns) == 1 and _mean(rows, "length") is not None

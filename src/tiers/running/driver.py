@@ -9,10 +9,15 @@ import jax
 import numpy as np
 
 from tiers.agents.base import Agent
+from tiers.compiling import is_debugging
 from tiers.running import loop
+from tiers.running.cores import usable_cores
 from tiers.running.folder import Checkpoint
-from tiers.running.machine import usable_cores
-from tiers.running.stopping import Stop
+from tiers.stopping import Stop
+
+
+class Halted(Exception):
+    """From a driver that cannot go on: why, and the last state that was whole."""
 
 
 class Driver(ABC):
@@ -25,7 +30,7 @@ class Driver(ABC):
     @property
     def at_once(self) -> int:
         """How many cohorts run side by side."""
-        return usable_cores()
+        return 1 if is_debugging() else usable_cores()
 
     @abstractmethod
     def world(self, generator: np.random.Generator) -> Any:
@@ -45,7 +50,7 @@ class Driver(ABC):
         return tree
 
     def kept(self, state: loop.State) -> Any:
-        """The cohort's policies and counts, in NumPy."""
+        """The cohort's policies, counts and evidence, in NumPy."""
         return kept_on_host(self.agent, state)
 
 

@@ -9,8 +9,10 @@ import io
 import json
 import os
 import platform
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
@@ -18,15 +20,23 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from tiers.envs.endings import no_evidence
 from tiers.errors import OptionError, RunError
 from tiers.running import tensor_files
+from tiers.running.migrations import upgraded
 
-FORMAT = 1
+FORMAT = 2
 _LIBRARIES = ("tiers", "jax", "jaxlib", "gymnasium", "numpy", "safetensors")
 # What the weights mean nothing without.
 _SEALED = ("agent", "options", "spec", "backend", "seeds")
 
+_SECONDS_FOR_READERS = 5
+
 Row = dict[str, Any]
+
+
+class InUse(RunError):
+    """A file cannot be written for now."""
 
 
 class Trained(NamedTuple):
@@ -34,6 +44,7 @@ class Trained(NamedTuple):
     steps: int
     weights: Any
     counts: dict[str, Any]
+    evidence: Any
 
 
 class Checkpoint(NamedTuple):
@@ -52,6 +63,9 @@ class RunFolder:
         self._lock = self.path / ".lock"
         self._appending = Lock()
         self.has_progress = False  # Whether anything learned was saved through this object.
+
+    def is_run(self) -> bool:
+        return self._record.is_file()
 
     def check_unused(self) -> None:
         with blame("write", self.path):
@@ -118,14 +132,14 @@ class RunFolder:
     @contextmanager
     def read_record(self) -> Iterator[Row]:
         """Whatever goes wrong while the caller picks the record apart is blamed on the file."""
-        if not self._record.is_file():
+        if not self.is_run():
             raise RunError(f"{self.path} is not a run: it has no run.json.")
         with self.blaming_record():
             record = json.loads(text := self._record.read_bytes())
-            if record["format"] != FORMAT:
+            if record["format"] not in range(1, FORMAT + 1):
                 raise RunError(
                     f"{self.path} has format {record['format']!r}, and this version of tiers "
-                    f"reads format {FORMAT}. Upgrade tiers."
+                    f"reads up to {FORMAT}. Upgrade tiers."
                 )
             self._seal = _seal_of(text)
             yield record
@@ -141,7 +155,7 @@ class RunFolder:
         with self._appending, blame("write", self._metrics):
             size = self._metrics.stat().st_size
             try:
-                with self._metrics.open("ab") as file:
+                with _when_free(self._metrics, partial(self._metrics.open, "ab")) as file:
                     file.write(_as_csv([[*row.values()]]))
             except OSError:
                 os.truncate(self._metrics, size)
@@ -167,7 +181,8 @@ class RunFolder:
         return rows
 
     def save(self, trained: Trained, checkpoint: Checkpoint) -> None:
-        with blame("write", self._metrics), self._metrics.open("ab") as file:
+        reopen = partial(self._metrics.open, "ab")
+        with blame("write", self._metrics), _when_free(self._metrics, reopen) as file:
             os.fsync(file.fileno())
         tree = {"state": checkpoint.state, "world": checkpoint.world}
         notes = self._notes(trained) | {"seconds": repr(checkpoint.seconds)}
@@ -176,15 +191,22 @@ class RunFolder:
         self.save_policy(trained)
 
     def save_policy(self, trained: Trained) -> None:
-        tree = {"policy": trained.weights, "counts": trained.counts}
+        tree = {"policy": trained.weights, "counts": trained.counts, "evidence": trained.evidence}
         with replacing(self._file("seed", trained.seed)) as path:
             tensor_files.write(path, tree, self._notes(trained), sparse=False)
         self.has_progress |= trained.steps > 0
 
     def read_policy(self, seed: int, weights: Any, counts: Any) -> Trained:
         """Shaped as `weights` and `counts` are."""
-        tree, notes = self._read("seed", seed, {"policy": weights, "counts": counts})
-        return Trained(seed, int(notes["steps"]), tree["policy"], tree["counts"])
+        like = {"policy": weights, "counts": counts, "evidence": no_evidence()}
+        tree, notes = self._read("seed", seed, like)
+        return Trained(seed, int(notes["steps"]), *(tree[name] for name in like))
+
+    def saved_steps(self) -> list[int]:
+        """Of each checkpoint."""
+        with blame("read", self.path, LookupError, ValueError):
+            paths = self.path.glob("checkpoint-*.safetensors")
+            return [int(tensor_files.read_notes(path)["steps"]) for path in paths]
 
     def read_checkpoint(self, seed: int, state: Any, world: Any) -> Checkpoint:
         """Likewise. A part that is None is not returned."""
@@ -194,7 +216,7 @@ class RunFolder:
     def _read(self, kind: str, seed: int, like: Any) -> tuple[Any, dict[str, str]]:
         path = self._file(kind, seed)
         with blame("read", path, ValueError):
-            tree, notes = tensor_files.read(path, like)
+            tree, notes = tensor_files.read(path, like, upgraded)
         if (notes["run"], notes["seed"]) != (self._seal, str(seed)):
             raise RunError(
                 f"{path} does not fit {self._record}: one was edited, or comes from another run."
@@ -202,7 +224,8 @@ class RunFolder:
         return tree, notes
 
     def _notes(self, trained: Trained) -> dict[str, str]:
-        return {"run": self._seal, "seed": str(trained.seed), "steps": str(trained.steps)}
+        notes = {"format": FORMAT, "run": self._seal, "seed": trained.seed, "steps": trained.steps}
+        return {name: str(value) for name, value in notes.items()}
 
     def _file(self, kind: str, seed: int) -> Path:
         return self.path / f"{kind}-{seed:d}.safetensors"
@@ -237,9 +260,23 @@ def replacing(path: Path) -> Iterator[Path]:
             unfinished.chmod(mode)  # safetensors makes its files private.
             with unfinished.open("ab") as file:
                 os.fsync(file.fileno())
-            unfinished.replace(path)
+            _when_free(path, partial(unfinished.replace, path))
         finally:
             unfinished.unlink(missing_ok=True)
+
+
+def _when_free(path: Path, action: Callable[[], Any]) -> Any:
+    """Windows lets nobody replace a file while a reader has it open."""
+    deadline = time.monotonic() + _SECONDS_FOR_READERS
+    while True:
+        try:
+            return action()
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                raise InUse(
+                    f"Cannot write {path}: {error.strerror}. Is it open elsewhere?"
+                ) from error
+            time.sleep(0.02)
 
 
 @contextmanager

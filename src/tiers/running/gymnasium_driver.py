@@ -9,23 +9,25 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from tiers.agents.base import Agent
+from tiers.compiling import Recipe, compile_all
+from tiers.envs.opening import registration_of
 from tiers.envs.protocol import Step
+from tiers.envs.stepping import SEEDS
 from tiers.envs.task import Task
 from tiers.running import loop
-from tiers.running.compiling import Recipe, compile_all, once_for_each_agent
-from tiers.running.driver import Driver
+from tiers.running.driver import Driver, Halted
 from tiers.running.folder import Checkpoint
 from tiers.running.lanes import SCALARS, Wiring, news_width
 from tiers.running.packing import Packer
-from tiers.running.stopping import Stop
+from tiers.running.processes import Died
 from tiers.running.workers import open_lanes
+from tiers.stopping import Stop
 
 
 class GymnasiumDriver(Driver):
@@ -33,14 +35,14 @@ class GymnasiumDriver(Driver):
 
     def __init__(self, agent: Agent, task: Task, workers: int = 0, also_here: bool = True) -> None:
         self.agent, self._workers, self._also_here = agent, workers, also_here
-        registered = {name: spec for name, spec in gymnasium.registry.items() if name == task.name}
+        registered = registration_of(task.name)
         self._wiring = Wiring(
             task.open, agent.layout, agent.spec.actions, agent.signal_names, registered
         )
-        self._programs = _programs_of(agent)
+        self._programs = _Programs(agent)
 
     def world(self, generator: np.random.Generator) -> np.ndarray:
-        """Each environment's seed, far above the small ones that evaluation uses."""
+        """A number for each environment, from which its seeds come."""
         return np.array([generator.integers(2**31, 2**32) for _ in range(self.agent.envs)])
 
     def gather(self, starts: Sequence[Checkpoint]) -> tuple[loop.State, Any]:
@@ -83,17 +85,27 @@ class GymnasiumDriver(Driver):
         def advance(state: loop.State, world: Any, rollouts: int) -> tuple[loop.State, Any]:
             small[:] = settled = programs.small.pack(_small_part(state))
             for _ in range(rollouts):
-                if not collect(loop.acting(agent, state)):
-                    break
+                try:
+                    if not collect(loop.acting(agent, state)):
+                        break
+                except Died as error:
+                    whole = programs.with_small_part(state.learners, state.memory, settled)
+                    raise Halted(f"the environment's {error}.", whole) from None
                 large, tally[:] = programs.settle((state.learners, state.memory), small, records)
                 state, settled = state._replace(learners=large[0], memory=large[1]), small.copy()
             return programs.with_small_part(state.learners, state.memory, settled), world
 
         with ExitStack() as stack:
             # A resumed run must not meet its first episodes again.
-            seeds = (world + steps).tolist()
+            seeds = [SEEDS[(number + steps) % len(SEEDS)] for number in world.tolist()]
             step = open_lanes(
-                self._wiring, seeds, news, stack, workers=self._workers, also_here=self._also_here
+                self._wiring,
+                seeds,
+                news,
+                stack,
+                workers=self._workers,
+                also_here=self._also_here,
+                stop=stop,
             )
             yield advance
 
@@ -103,17 +115,18 @@ class _Programs:
         self._agent = agent
         state = loop.initial_state(agent, np.random.default_rng(0))
         self._news_shape = agent.envs, news_width(agent.layout, agent.signal_names)
-        news = np.zeros(self._news_shape, np.float32)
         self.small = Packer(_small_part(state))
         self.records = Packer(
-            jax.eval_shape(jax.vmap(agent.observe), state.carry, _read_news(agent, news)[0])[1]
+            jax.eval_shape(jax.vmap(agent.observe), state.carry, empty_step(agent))[1]
         )
         small, acting = np.zeros(self.small.size, np.int32), loop.acting(agent, state)
         records = np.zeros((agent.rollout, self.records.size), np.int32)
         large = state.learners, state.memory
         self.settle, self.tick = compile_all(
             Recipe(self._store_and_learn, (large, small, records), 0, tabular=agent.tabular),
-            Recipe(self._digest_and_decide, (acting, self.inbox()), small=agent.envs == 1),
+            Recipe(
+                self._digest_and_decide, (acting, self.inbox()), packed=True, small=agent.envs == 1
+            ),
         )
 
     def inbox(self) -> np.ndarray:
@@ -127,7 +140,7 @@ class _Programs:
     def with_small_part(self, learners: Any, memory: Any, small: Any) -> loop.State:
         return self.small.unpack(small)._replace(learners=learners, memory=memory)
 
-    def _digest_and_decide(self, acting: Any, inbox: Array) -> Array:
+    def _digest_and_decide(self, acting: Any, inbox: Array) -> tuple[Any, ...]:
         """A rollout's first call has no step to digest; its last leaves deciding to new weights."""
         agent = self._agent
         position, small, news = self.open_inbox(inbox)
@@ -138,7 +151,7 @@ class _Programs:
         decided, choices = loop.decide(agent, acting, state, observations)
         state = jax.tree.map(partial(jnp.where, position[0] < agent.rollout), decided, state)
         packed = self.small.pack(state, jnp), self.records.pack(records, jnp)
-        return jnp.concatenate([*packed, choices.ravel().view(np.int32)])
+        return jnp.concatenate([*packed, choices.ravel().view(np.int32)]), state, records
 
     def _store_and_learn(self, large: tuple[Any, Any], small: Array, records: Array) -> Any:
         def store(memory: Any, packed: Array) -> tuple[Any, None]:
@@ -150,7 +163,10 @@ class _Programs:
         return (state.learners, state.memory), state.tally
 
 
-_programs_of = once_for_each_agent(_Programs)
+def empty_step(agent: Agent) -> Step:
+    """Of every environment."""
+    news = np.zeros((agent.envs, news_width(agent.layout, agent.signal_names)), np.float32)
+    return _read_news(agent, news)[0]
 
 
 def _read_news(agent: Agent, news: Any) -> tuple[Step, Any]:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from tiers.envs import stepping
 from tiers.envs.actions import Actions, Choices
-from tiers.envs.opening import Opener
+from tiers.envs.opening import Opener, sharing_programs
 from tiers.envs.signals import read_signals
 from tiers.envs.spaces import Observations
-from tiers.envs.verdicts import Judge
-from tiers.errors import TaskError
+from tiers.envs.success import SuccessReader
 
 SCALARS = 5
 _FLAGS = struct.Struct("4f")
@@ -43,10 +43,11 @@ class Lanes:
     def __init__(
         self, wiring: Wiring, seeds: Sequence[int], news: np.ndarray, stack: ExitStack
     ) -> None:
-        self._lanes = [
-            _Lane(stack.enter_context(wiring.opener()), wiring, seed, row)
-            for seed, row in zip(seeds, news, strict=True)
-        ]
+        with sharing_programs():
+            self._lanes = [
+                _Lane(stack.enter_context(wiring.opener()), wiring, seed, row)
+                for seed, row in zip(seeds, news, strict=True)
+            ]
 
     def step(self, choices: np.ndarray) -> None:
         for index, lane in enumerate(self._lanes):
@@ -55,7 +56,7 @@ class Lanes:
 
 class _Lane:
     def __init__(self, env: gymnasium.Env, wiring: Wiring, seed: int, row: np.ndarray) -> None:
-        self._env, self._judge, self._decode = env, Judge(env), wiring.actions.decoder()
+        self._env, self._judge, self._decode = env, SuccessReader(env), wiring.actions.decoder()
         size = wiring.layout.size
         self._arrival, self._departure, self._signals, self._reward, flags = np.split(
             row, [size, 2 * size, -SCALARS, 1 - SCALARS]
@@ -66,28 +67,20 @@ class _Lane:
         self._reset(seed)
 
     def step(self, choice: np.ndarray) -> None:
-        observation, reward, terminated, truncated, info = self._env.step(self._decode(choice))
-        verdict = self._judge(observation, terminated, info)
+        observation, reward, terminated, truncated, info = stepping.step(
+            self._env, self._decode(choice)
+        )
         self._arrive(observation)
+        verdict = self._judge(observation, reward, terminated, info)
         if self._signal_names:
             self._signals[:] = read_signals(self._signal_names, info)
         self._reward[...] = reward
-        _FLAGS.pack_into(
-            self._flags, 0, bool(terminated), bool(truncated), verdict is not None, bool(verdict)
-        )
+        _FLAGS.pack_into(self._flags, 0, terminated, truncated, verdict is not None, bool(verdict))
         if terminated or truncated:
             self._reset(None)
         else:
             self._departure[:] = self._arrival
 
     def _reset(self, seed: int | None) -> None:
-        result = self._env.reset(seed=seed)
-        try:
-            observation, _ = result
-            self._depart(observation)
-        except (LookupError, TypeError, ValueError) as error:
-            raise TaskError(
-                "reset() must return (observation, info), with an observation that fits "
-                f"observation_space ({error!r}). gymnasium.utils.env_checker.check_env says more."
-            ) from error
+        self._depart(observation := stepping.reset(self._env, seed))
         self._judge.begin(observation)

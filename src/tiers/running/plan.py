@@ -1,20 +1,22 @@
 """Turning the arguments of `train` into a checked plan, before anything is compiled or written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tiers import presets
+from tiers.agents import agent_class
 from tiers.agents.base import Agent
 from tiers.agents.options import as_data, options_of
 from tiers.checks import whole_number
+from tiers.envs.identity import Identity, identify
 from tiers.envs.opening import EnvLike
 from tiers.envs.survey import seconds_a_step
 from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TaskError, suggest
-from tiers.running.compiling import start_jax
-from tiers.running.machine import check_memory, usable_cores
+from tiers.running.cores import usable_cores
+from tiers.running.machine import check_memory
 from tiers.running.reuse import Reuse
 from tiers.running.run import LARGEST_SEED, Saved, check_same_spaces
 
@@ -42,12 +44,14 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         """What run.json holds."""
-        options = as_data(self.agent)
+        options, kind = as_data(self.agent), type(self.agent)
         return {
             "agent": options.pop("agent"),
+            "class": None if kind is agent_class(kind.name) else kind.__name__,
             "env": self.task.id,
             "env_name": self.task.name,
             "env_kwargs": self.task.arguments,
+            "task": self.task.identity._asdict(),
             "backend": self.backend,
             "steps": self.steps,
             "seeds": list(self.seeds),
@@ -81,6 +85,7 @@ def make_plan(
     backend: str,
     env_kwargs: Any = None,
     reuse: Reuse | None = None,
+    describe: Callable[[EnvLike, Any, bool], Task] = describe,
 ) -> Plan:
     if not isinstance(agent, Agent):
         raise OptionError(f"agent must be an agent such as tiers.HAC(), not {agent!r}.")
@@ -94,7 +99,6 @@ def make_plan(
     seeds = whole_number("seeds", seeds, 1, 10_000)
     seed = whole_number("seed", seed, 0, LARGEST_SEED)
 
-    start_jax()
     task = describe(env, env_kwargs, backend == "compiled")
     given = agent.given
     agent, preset_steps = _with_presets(reuse.imposed_on(agent) if reuse else agent, task.preset_id)
@@ -118,13 +122,24 @@ def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan
     agent, seeds, backend = saved.agent, saved.seeds, saved.record["backend"]
     steps = saved.steps if steps is None else whole_number("steps", steps, 1, 10**9)
     env, arguments = saved.origin.choose_env(env, saved.origin.importable)
-    start_jax()
     task = describe(env, arguments, backend == "compiled")
     check_same_spaces(agent, task.spec, task.name)
     if len(seeds) * agent.envs > 1 and task.id is None and task.has_one_instance():
         raise TaskError(_ONE_INSTANCE)
+    _check_same_task(saved.origin.identity, task)
     _check(agent, task, len(seeds), backend)
     return Plan(agent, env, task, agent.rounded_up(steps), seeds, backend)
+
+
+def _check_same_task(saved: Identity, task: Task) -> None:
+    # Two copies of a task that no seed repeats may agree by chance, so more are asked.
+    if saved.difference(task.identity) and (
+        cause := saved.difference(identify(task.open, task.spec, 8))
+    ):
+        raise TaskError(
+            f"{task.name} is not the task that this run trained on: {cause}. Resume on that task, "
+            "or train a new run, which may --reuse this one's lower levels."
+        )
 
 
 def _check(agent: Agent, task: Task, seeds: int, backend: str) -> None:

@@ -1,6 +1,6 @@
 """A trained policy, for the environment's own observations and actions."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +9,8 @@ import numpy as np
 from jax import Array
 
 from tiers.agents.base import Agent
+from tiers.compiling import Program, Recipe, compile_all
 from tiers.envs.protocol import Step
-from tiers.errors import TaskError
-from tiers.running.compiling import Program, Recipe, compile_all, once_for_each_agent, start_jax
 from tiers.running.loop import typed_like
 from tiers.running.packing import Packer
 
@@ -19,8 +18,8 @@ from tiers.running.packing import Packer
 class Policy:
     """Acts without exploration. Call `reset` at the start of each episode."""
 
-    def __init__(self, agent: Agent, weights: Any) -> None:
-        self.agent, self.weights = agent, weights
+    def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram | None" = None) -> None:
+        self.agent, self.weights, self._program = agent, weights, program or PolicyProgram(agent)
         self._call: _Call | None = None
 
     def reset(self) -> None:
@@ -29,14 +28,8 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         # Made on first use, since training hands out a policy with every report.
-        self._call = call = self._call or _Call(self.agent, self.weights)
-        try:
-            call.show(observation)
-        except (LookupError, TypeError, ValueError) as error:
-            raise TaskError(
-                f"The policy takes one observation like those it trained on ({error!r}). "
-                "Note that env.reset() returns the pair (observation, info)."
-            ) from error
+        self._call = call = self._call or _Call(self.agent, self.weights, self._program)
+        call.show(observation)
         return call.act()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,8 +52,8 @@ class Policy:
 class _Call:
     """The compiled call, with all that changes in one vector, since each array costs time."""
 
-    def __init__(self, agent: Agent, weights: Any) -> None:
-        self._program, self._packer = _compile(agent)
+    def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram") -> None:
+        self._program, self._packer = program.compiled
         self._weights = jax.device_put(weights)
         self._start = self._packer.pack(_Box.of(agent))
         self._vector = self._start.copy()
@@ -91,18 +84,26 @@ class _Box(NamedTuple):
         return cls(agent.start(), observation, agent.spec.actions.no_choice(), np.int32(0))
 
 
-@once_for_each_agent
-def _compile(agent: Agent) -> tuple[Program, Packer]:
-    start_jax()
-    packer = Packer(_Box.of(agent))
+class PolicyProgram:
+    """Compiled when first used. The policies that come of one call to the library share it."""
 
-    def act(weights: Any, vector: Array) -> Array:
-        box = packer.unpack(vector)
-        carry, choice = next_choice(agent, weights, box.carry, box.observation, box.started == 0)
-        return packer.pack(_Box(carry, box.observation, choice, np.int32(1)), jnp)
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
 
-    example = agent.untrained_policy(), np.zeros(packer.size, np.int32)
-    return compile_all(Recipe(act, example, small=True))[0], packer
+    @cached_property
+    def compiled(self) -> tuple[Program, Packer]:
+        agent, packer = self._agent, Packer(_Box.of(self._agent))
+
+        def act(weights: Any, vector: Array) -> tuple[Array, _Box]:
+            box = packer.unpack(vector)
+            carry, choice = next_choice(
+                agent, weights, box.carry, box.observation, box.started == 0
+            )
+            box = _Box(carry, box.observation, choice, np.int32(1))
+            return packer.pack(box, jnp), box
+
+        example = agent.untrained_policy(), np.zeros(packer.size, np.int32)
+        return compile_all(Recipe(act, example, packed=True, small=True))[0], packer
 
 
 def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:

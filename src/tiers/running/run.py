@@ -11,15 +11,17 @@ import numpy as np
 from tiers.agents import agent_class
 from tiers.agents.base import Agent
 from tiers.checks import whole_number
-from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
+from tiers.envs.identity import Identity
+from tiers.envs.opening import EnvLike, Opener, opener_of
 from tiers.envs.spaces import Spec
 from tiers.envs.task import checked_arguments
+from tiers.envs.wrappers import refuse_running_statistics
 from tiers.errors import RunError, TaskError, log
-from tiers.running.compiling import start_jax
 from tiers.running.diagnosis import diagnose
-from tiers.running.evaluation import FALLBACK_TIME_LIMIT, play, summarise
+from tiers.running.evaluation import score
 from tiers.running.folder import Row, RunFolder, Trained
-from tiers.running.policy import Policy
+from tiers.running.migrations import upgraded_options
+from tiers.running.policy import Policy, PolicyProgram
 
 LARGEST_SEED = 2**32 - 1
 
@@ -31,12 +33,16 @@ class Origin(NamedTuple):
     env_name: str
     env_kwargs: dict[str, Any]
     reused: Any = None
+    identity: Identity = Identity()
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self:
         env_id = None if record["env"] is None else str(record["env"])
         arguments = checked_arguments(record["env_kwargs"])
-        return cls(env_id, str(record["env_name"]), arguments, record["reused"])
+        name = str(record["env_name"])
+        # Of its task, a run of format 1 knows only the id.
+        identity = Identity(**record.get("task", {"id": env_id and name}))
+        return cls(env_id, name, arguments, record["reused"], identity)
 
     @property
     def importable(self) -> str | None:
@@ -66,12 +72,6 @@ class Run:
     # Read on demand, so that a policy loads whatever has become of metrics.csv.
     read_metrics: Callable[[], list[Row]] = field(repr=False)
     trained: tuple[Trained, ...] = field(repr=False)
-
-    @classmethod
-    def of_policy(cls, policy: Policy, env: str, env_kwargs: dict[str, Any]) -> Self:
-        """For scoring a policy in the middle of training."""
-        trained = Trained(0, 0, policy.weights, {})
-        return cls(policy.agent, env, Origin(env, env, env_kwargs), 0, None, list, (trained,))
 
     @cached_property
     def metrics(self) -> list[Row]:
@@ -106,34 +106,42 @@ class Run:
 
     def opener(self, env: EnvLike | None, **more: Any) -> Opener:
         """Of `env`, or else the run's own. `more` are keywords for an id."""
-        start_jax()
         source, arguments = self.origin.choose_env(env, self.env)
         return opener_of(source, arguments | more if isinstance(source, str) else None)
 
     def check_spaces(self, opened: Any) -> None:
         name = opened.spec.id if opened.spec else type(opened.unwrapped).__name__
         check_same_spaces(self.agent, Spec.of(opened), name)
+        refuse_running_statistics(opened)
 
     def evaluate(
-        self, episodes: int = 100, seed: int = 0, env: EnvLike | None = None
+        self,
+        episodes: int = 100,
+        seed: int = 0,
+        env: EnvLike | None = None,
+        time_limit: int | None = None,
     ) -> dict[str, Any]:
-        """Each seed's means on the Gymnasium environment, episode i from `reset(seed=seed + i)`."""
+        """Each seed's means on the Gymnasium environment, episode i from `reset(seed=seed + i)`.
+
+        Episodes are cut at `time_limit` steps: by default, only those that seem endless.
+        """
         episodes = whole_number("episodes", episodes, 1, 10**6)
         seed = whole_number("seed", seed, 0, LARGEST_SEED)
+        asked = time_limit is not None and whole_number("time_limit", time_limit, 1, 10**9)
         with self.opener(env)() as opened:
             source = self.env if env is None else env
             name = source if isinstance(source, str) else type(opened.unwrapped).__name__
             self.check_spaces(opened)
-            if (limit := time_limit_of(opened)) is None:
-                limit = FALLBACK_TIME_LIMIT
-                log.warning(
-                    "%s has no time limit, so evaluation stops episodes at %d steps.", name, limit
-                )
-            scores = []
+            scores, program = [], PolicyProgram(self.agent)
             for item in self.trained:
-                policy = Policy(self.agent, item.weights)
-                played = [play(policy, opened, seed + i, limit) for i in range(episodes)]
-                scores.append({"seed": item.seed, "steps": item.steps, **summarise(played)})
+                policy = Policy(self.agent, item.weights, program)
+                scores.append(score(policy, item, opened, range(seed, seed + episodes), asked))
+        if not asked and any("cut" in row for row in scores):
+            log.warning(
+                "%s has no time limit, and episodes that seemed endless were cut. To choose where, "
+                "give --time-limit, or time_limit= in Python.",
+                name,
+            )
         return {"env": name, "agent": self.agent.name, "episodes": episodes, "seeds": scores}
 
 
@@ -154,7 +162,11 @@ class Saved(NamedTuple):
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
         with folder.read_record() as record:
-            agent = agent_class(record["agent"])(**record["options"])
+            if record.get("class"):
+                raise RunError(f"This run's agent is {record['class']}, which cannot be loaded.")
+            agent = agent_class(record["agent"])(
+                **upgraded_options(record["agent"], record["options"])
+            )
             return cls(
                 record,
                 replace(agent, spec=Spec.from_json(record["spec"])),

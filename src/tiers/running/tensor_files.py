@@ -36,8 +36,19 @@ def write(path: Path, tree: Any, notes: dict[str, str], *, sparse: bool) -> None
         raise OSError(str(error)) from error
 
 
-def read(path: Path, like: Any) -> tuple[Any, dict[str, str]]:
-    """The tree, which must be shaped as `like` is, and its notes."""
+def read_notes(path: Path) -> dict[str, str]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return dict(file.metadata() or {})
+    except safetensors.SafetensorError as error:
+        raise Damage(str(error)) from error
+
+
+def read(path: Path, like: Any, upgrade: Any = None) -> tuple[Any, dict[str, str]]:
+    """The tree, which must be shaped as `like` is, and its notes.
+
+    `upgrade` takes the file's tensors and those of `like`, by name, and the notes.
+    """
     try:
         with safetensors.safe_open(path, "numpy") as file:
             notes = dict(file.metadata() or {})
@@ -46,6 +57,8 @@ def read(path: Path, like: Any) -> tuple[Any, dict[str, str]]:
         raise Damage(str(error)) from error
     if notes.pop("crc32", None) != _checksum(tensors, notes):
         raise Damage("its checksum does not match")
+    if upgrade:
+        tensors = upgrade(tensors, _by_name(like), notes)
     pieces: dict[str, list[tuple[int, np.ndarray]]] = {}
     for name, _, start in (key.rpartition("@") for key in tensors if re.search(r"@\d+$", key)):
         pieces.setdefault(name, []).append((int(start), tensors[f"{name}@{start}"]))

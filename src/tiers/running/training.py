@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,20 @@ import numpy as np
 from tiers.agents.base import Agent
 from tiers.checks import number, whole_number
 from tiers.envs.opening import EnvLike
-from tiers.envs.protocol import JaxEnv
 from tiers.errors import TaskError, TrainingError
 from tiers.running import loop
 from tiers.running.batched_driver import BatchedDriver, suits_this_machine
 from tiers.running.cohort import Cohort, Orders, Report, metrics_row, trained_from
 from tiers.running.compiled_driver import CompiledDriver
 from tiers.running.driver import Driver
-from tiers.running.folder import Checkpoint, Row, RunFolder, Trained
+from tiers.running.folder import FORMAT, Checkpoint, Row, RunFolder, Trained
 from tiers.running.gymnasium_driver import GymnasiumDriver
 from tiers.running.plan import Plan, make_plan, plan_to_resume
-from tiers.running.policy import Policy
+from tiers.running.policy import Policy, PolicyProgram
 from tiers.running.reuse import Reuse
 from tiers.running.run import Origin, Run, Saved
-from tiers.running.stopping import stop_on_signals
 from tiers.running.threads import interleave
+from tiers.stopping import stop_on_signals
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Progress:
     done: float  # the share of the whole run's steps
     metrics: Row  # the new row of metrics.csv
     policy: Policy  # this seed's policy as it is now
+    trained: Trained = field(repr=False)  # and all that is saved with it
 
 
 Callback = Callable[[Progress], object]
@@ -80,13 +80,14 @@ def train(
         folder.check_unused()
     lender = Reuse.of(reuse, reuse_levels, agent)
     plan = make_plan(agent, env, steps, seeds, seed, backend, env_kwargs, lender)
+    record = plan.record()
     driver = _driver(plan, pace.workers)
     start = partial(_first_checkpoint, plan, driver)
     with folder.locked() if folder else nullcontext():
         if folder:
             starts = zip(plan.seeds, map(start, plan.seeds), strict=True)
             pairs = ((trained_from(plan.agent, seed, s.state), s) for seed, s in starts)
-            folder.create(plan.record(), _columns(plan.agent), pairs)
+            folder.create(record, _columns(plan.agent), pairs)
         try:
             return _carry_out(plan, driver, folder, start, {}, [], pace, callback)
         except TaskError:
@@ -128,7 +129,7 @@ def resume(
         folder.sweep()
         for trained in latest.values():
             folder.save_policy(trained)
-        folder.write_record(saved.record | {"steps": plan.steps})
+        folder.write_record(saved.record | {"format": FORMAT, "steps": plan.steps})
         folder.write_metrics(_columns(agent), metrics)
         return _carry_out(plan, driver, folder, start, latest, metrics, pace, callback)
 
@@ -148,14 +149,9 @@ def _driver(plan: Plan, workers: int | None) -> Driver:
     if plan.backend == "gymnasium":
         return GymnasiumDriver(plan.agent, plan.task, *plan.workers(workers))
     assert plan.task.compiled is not None
-    # Only bundled environments are known not to change between two runs.
-    build = _compiled_driver if plan.task.id else _compiled_driver.__wrapped__
-    return build(plan.agent, plan.task.compiled, len(plan.seeds) if suits_this_machine() else None)
-
-
-@lru_cache(maxsize=8)
-def _compiled_driver(agent: Agent, env: JaxEnv, batched_seeds: int | None) -> Driver:
-    return BatchedDriver(agent, env, batched_seeds) if batched_seeds else CompiledDriver(agent, env)
+    if suits_this_machine():
+        return BatchedDriver(plan.agent, plan.task.compiled, len(plan.seeds))
+    return CompiledDriver(plan.agent, plan.task.compiled)
 
 
 def _first_checkpoint(plan: Plan, driver: Driver, seed: int) -> Checkpoint:
@@ -187,7 +183,7 @@ def _carry_out(
     for seed in plan.seeds:
         by_steps.setdefault(latest[seed].steps if seed in latest else 0, []).append(seed)
     by_steps.pop(plan.steps, None)
-    width = driver.width
+    width, program = driver.width, PolicyProgram(plan.agent)
     cohorts = [own[i : i + width] for own in by_steps.values() for i in range(0, len(own), width)]
 
     with stop_on_signals() as stop:
@@ -205,8 +201,10 @@ def _carry_out(
                 metrics.append(row)
                 if callback:
                     done = steps_done / (plan.steps * len(plan.seeds))
-                    policy = Policy(plan.agent, trained.weights)
-                    callback(Progress(trained.seed, trained.steps, done, dict(row), policy))
+                    policy = Policy(plan.agent, trained.weights, program)
+                    callback(
+                        Progress(trained.seed, trained.steps, done, dict(row), policy, trained)
+                    )
 
     failures = orders.failures
     sound = tuple(latest[seed] for seed in plan.seeds if seed in latest and seed not in failures)

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import pairwise
+from threading import Event, Thread
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from tiers.errors import TrainingError, log
+from tiers.errors import log
 from tiers.running.lanes import Lanes, Wiring, news_width
-from tiers.running.processes import Child, Died
+from tiers.running.processes import Child
+from tiers.stopping import PATIENCE_SECONDS, Stop
 
 
 def open_lanes(
@@ -23,6 +25,7 @@ def open_lanes(
     *,
     workers: int,
     also_here: bool,
+    stop: Stop,
 ) -> Callable[[np.ndarray], None]:
     """A function that steps every lane. Where a lane runs makes no difference to its news."""
     groups = min(workers + also_here, len(seeds))
@@ -38,11 +41,15 @@ def open_lanes(
                 trial.enter_context(closing(Child(partial(_prepare, wiring, seeds[share]))))
                 for share in shares
             ]
+            trial.callback((closed := Event()).set)
+            Thread(target=_end_if_hung, args=(children, stop, closed), daemon=True).start()
             for child, share in zip(children, shares, strict=True):
                 child.send(None)
                 news[share] = child.receive()
             stack.enter_context(trial.pop_all())
     except Exception as error:
+        if stop.asked:
+            return lambda _: None
         # If the fault is the environment's own, it now shows here, with its own traceback.
         lanes = Lanes(wiring, seeds, news, stack)
         log.warning("Stepping in this process, since no other can build the environment: %r", error)
@@ -56,19 +63,22 @@ def open_lanes(
         for child, share in others:
             child.send(choices[share])
         here.step(choices[own])
-        try:
-            for child, share in others:
-                news[share] = child.receive()
-        except Died as error:
-            raise TrainingError(f"the environment's {error}.") from None
+        for child, share in others:
+            news[share] = child.receive()
 
     return step
 
 
+def _end_if_hung(children: list[Child], stop: Stop, closed: Event) -> None:
+    """A run that is told to stop can save only once it is rid of a step that never returns."""
+    while not closed.wait(0.2):
+        if stop.asked and not closed.wait(PATIENCE_SECONDS / 2):
+            for child in children:
+                child.process.kill()
+
+
 def _prepare(wiring: Wiring, seeds: Sequence[int], stack: ExitStack) -> Callable[[Any], Any]:
-    # The parent saves before it stops, and needs its workers until then.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then closes us.
     gymnasium.registry.update(wiring.registered)
     news = np.zeros((len(seeds), news_width(wiring.layout, wiring.signal_names)), np.float32)
     lanes = Lanes(wiring, seeds, news, stack)

@@ -7,18 +7,23 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
+
+import gymnasium
 
 from tiers.agents import agent_class
 from tiers.agents.base import Agent
 from tiers.agents.options import as_data, is_grid, options_of
 from tiers.checks import known_names, number, whole_number
+from tiers.envs.opening import registration_of
+from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TiersError
-from tiers.running.machine import check_memory, usable_cores
-from tiers.running.plan import make_plan
+from tiers.running.cores import usable_cores
+from tiers.running.machine import check_memory
+from tiers.running.plan import Plan, make_plan
 from tiers.running.run import LARGEST_SEED
 
 MOST_RUNS = 100_000
@@ -34,6 +39,7 @@ _SHARED: dict[str, Any] = {
     "check_every": None,
     "check_episodes": 20,
     "threshold": None,
+    "time_limit": None,
 }
 _WHOLE = {"episodes": (1, 10**6), "check_episodes": (1, 10**6), "eval_seed": (0, LARGEST_SEED)}
 
@@ -55,6 +61,13 @@ class Setting:
     check_every: int | None
     check_episodes: int
     threshold: float | None
+    time_limit: int | None
+    # The id's entry in Gymnasium's registry, which another process may lack.
+    registered: dict[str, Any] = field(compare=False)
+
+    def plan(self) -> Plan:
+        gymnasium.registry.update(self.registered)
+        return make_plan(self.agent, self.env, self.steps, 1, 0, self.backend, self.env_kwargs)
 
     @property
     def key(self) -> str:
@@ -77,12 +90,17 @@ class Design:
         name = _text("name", table.get("name", "study"))
         envs = [_env(item) for item in _listed("envs", table.get("envs"))]
         shared = _SHARED | {key: table[key] for key in table.keys() & _SHARED}
-        settings: list[Setting] = []
+        entries = []
         for index, entry in enumerate(_listed("[[agents]]", table.get("agents")), 1):
             with _blame(f"Agent {index}"):
-                settings += _settings(entry, envs, shared)
-            if sum(len(setting.seeds) for setting in settings) > MOST_RUNS:
-                raise OptionError(f"A study may have {MOST_RUNS:,} runs. Split it.")
+                entries.append(_Entry(entry, envs, shared))
+        if (runs := sum(entry.runs for entry in entries)) > MOST_RUNS:
+            raise OptionError(f"A study may have {MOST_RUNS:,} runs, not {runs:,}. Split it.")
+        settings: list[Setting] = []
+        tasks: dict[str, Task] = {}
+        for index, entry in enumerate(entries, 1):
+            with _blame(f"Agent {index}"):
+                settings += entry.settings(tasks)
         for same in (lambda s: s.key, lambda s: (s.env_name, s.label)):
             seen: dict[Any, Setting] = {}
             for setting in settings:
@@ -120,37 +138,68 @@ def _env(item: Any) -> dict[str, Any]:
     return env | {"name": name, "kwargs": arguments}
 
 
-def _settings(entry: Any, envs: list[dict[str, Any]], shared: dict[str, Any]) -> Iterator[Setting]:
-    if not isinstance(entry, Mapping) or "agent" not in entry:
-        known_names("it has no key", entry if isinstance(entry, Mapping) else (), ["agent"])
-        raise OptionError('it must be a table that names its agent, as in agent = "hac".')
-    kind = agent_class(_text("agent", entry["agent"]))
-    fields = {item.name: item for item in options_of(kind)}
-    known_names(f"{kind.name} has no option", entry, [*fields, "agent", "name", "only", *_SHARED])
-    options = {name: value for name, value in entry.items() if name in fields}
-    grids = {name: value for name, value in options.items() if is_grid(fields[name], value)}
-    if not 1 <= math.prod(map(len, grids.values())) <= MOST_RUNS:
-        raise OptionError(f"its lists must make 1 to {MOST_RUNS:,} settings.")
-    only = _listed("only", entry.get("only", [env["name"] for env in envs]))
-    known_names("there is no environment", only, [env["name"] for env in envs])
+class _Entry:
+    """One of the file's [[agents]]."""
 
-    for env, values in product((e for e in envs if e["name"] in only), product(*grids.values())):
-        varied = dict(zip(grids, values, strict=True))
-        own = shared | {k: table[k] for table in (env, entry) for k in table.keys() & _SHARED}
-        if "name" in entry:
-            label = labelled(_text("name", entry["name"]), varied)
-        else:
-            label = labelled(kind.name, options | varied)
-        with _blame(f"{label} on {env['name']}"):
-            yield _setting(label, env, kind(**options | varied), own)
+    def __init__(self, entry: Any, envs: list[dict[str, Any]], shared: dict[str, Any]) -> None:
+        if not isinstance(entry, Mapping) or "agent" not in entry:
+            known_names("it has no key", entry if isinstance(entry, Mapping) else (), ["agent"])
+            raise OptionError('it must be a table that names its agent, as in agent = "hac".')
+        self._kind = kind = agent_class(_text("agent", entry["agent"]))
+        self._name = _text("name", entry["name"]) if "name" in entry else None
+        fields = {item.name: item for item in options_of(kind)}
+        known_names(
+            f"{kind.name} has no option", entry, [*fields, "agent", "name", "only", *_SHARED]
+        )
+        self._options = {name: value for name, value in entry.items() if name in fields}
+        self._grids = {k: v for k, v in self._options.items() if is_grid(fields[k], v)}
+        if not 1 <= (count := math.prod(map(len, self._grids.values()))) <= MOST_RUNS:
+            raise OptionError(f"its lists must make 1 to {MOST_RUNS:,} settings.")
+        only = _listed("only", entry.get("only", [env["name"] for env in envs]))
+        known_names("there is no environment", only, [env["name"] for env in envs])
+        self._envs = [
+            (env, shared | {k: table[k] for table in (env, entry) for k in table.keys() & _SHARED})
+            for env in envs
+            if env["name"] in only
+        ]
+        self.runs = count * sum(
+            whole_number("seeds", own["seeds"], 1, 10_000) for _, own in self._envs
+        )
+
+    def settings(self, tasks: dict[str, Task]) -> Iterator[Setting]:
+        """`tasks` keeps each one that has been described."""
+
+        def described(*arguments: Any) -> Task:
+            if (key := repr(arguments)) not in tasks:
+                tasks[key] = describe(*arguments)
+            return tasks[key]
+
+        for (env, own), values in product(self._envs, product(*self._grids.values())):
+            varied = dict(zip(self._grids, values, strict=True))
+            options = self._options | varied
+            label = (
+                labelled(self._name, varied) if self._name else labelled(self._kind.name, options)
+            )
+            with _blame(f"{label} on {env['name']}"):
+                agent = self._kind(**options)
+                steps, seeds, seed, backend = (
+                    own[k] for k in ("steps", "seeds", "seed", "backend")
+                )
+                plan = make_plan(
+                    agent, env["id"], steps, seeds, seed, backend, env["kwargs"], None, described
+                )
+                yield _setting(label, env, agent, plan, own)
 
 
-def _setting(label: str, env: dict[str, Any], agent: Agent, own: dict[str, Any]) -> Setting:
-    run = own["steps"], own["seeds"], own["seed"], own["backend"]
-    plan = make_plan(agent, env["id"], *run, env["kwargs"])
-    check_memory(plan.agent, usable_cores())
-    numbers = {name: whole_number(name, own[name], *limits) for name, limits in _WHOLE.items()}
-    every, threshold = own["check_every"], own["threshold"]
+def _setting(
+    label: str, env: dict[str, Any], agent: Agent, plan: Plan, own: dict[str, Any]
+) -> Setting:
+    if len(plan.seeds) < usable_cores():
+        check_memory(plan.agent, usable_cores())
+    numbers: Any = {name: whole_number(name, own[name], *limits) for name, limits in _WHOLE.items()}
+    for name in ("check_every", "time_limit"):
+        numbers[name] = None if own[name] is None else whole_number(name, own[name], 1, 10**9)
+    threshold = own["threshold"]
     return Setting(
         label,
         env["name"],
@@ -160,7 +209,7 @@ def _setting(label: str, env: dict[str, Any], agent: Agent, own: dict[str, Any])
         plan.steps,
         range(plan.seeds[0], plan.seeds[-1] + 1),
         plan.backend,
-        check_every=None if every is None else whole_number("check_every", every, 1, 10**9),
+        registered=registration_of(env["id"]),
         threshold=None if threshold is None else number("threshold", threshold, -1e30, 1e30),
         **numbers,
     )

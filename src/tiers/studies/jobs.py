@@ -4,16 +4,23 @@ import json
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from tiers.envs.goal_fitting import inferences
+from tiers.envs.opening import opener_of
 from tiers.errors import RunError, TiersError
+from tiers.running.evaluation import score
 from tiers.running.folder import RunFolder, replace_file
 from tiers.running.run import Run, load
 from tiers.running.training import Progress, resume, train
 from tiers.studies.design import Setting
+from tiers.studies.provenance import Provenance, provenance_of
 
 Result = dict[str, Any]
 
@@ -31,7 +38,13 @@ class Job:
     @property
     def request(self) -> list[int]:
         """What a result must answer, to be this job's."""
-        return [self.setting.steps, self.setting.episodes, self.setting.eval_seed]
+        setting = self.setting
+        return [
+            setting.steps,
+            setting.episodes,
+            setting.eval_seed,
+            *filter(None, [setting.time_limit]),
+        ]
 
     def is_done(self, out: Path) -> bool:
         result = read_result(out, self.place)
@@ -44,35 +57,49 @@ class Job:
     def fail(self, out: Path, cause: str) -> None:
         self.note(out, read_result(out, self.place) | {"error": cause})
 
-    def carry_out(self, out: Path, on_report: Callable[[], None] = lambda: None) -> None:
+    def carry_out(self, out: Path, known: dict[str, Provenance] | None = None) -> None:
+        """`known` keeps each setting's provenance, for a process that does several jobs."""
         inferences.disabled = True  # They were shown when the study was checked.
-        began, setting = time.perf_counter(), self.setting
+        began, setting, known = time.perf_counter(), self.setting, {} if known is None else known
+        gymnasium.registry.update(setting.registered)
         earlier = read_result(out, self.place)
         checks = earlier.get("checks", {}) if (out / self.place / "run.json").exists() else {}
-        self.note(out, {"checks": checks})
+        result: Result = {"checks": checks}
+        stack = ExitStack()
+
+        @cache
+        def opened() -> gymnasium.Env:
+            return stack.enter_context(opener_of(setting.env, setting.env_kwargs)())
 
         def callback(progress: Progress) -> None:
-            on_report()
-            every, policy = setting.check_every, progress.policy
-            if every and progress.steps % every < policy.agent.stride:
-                run = Run.of_policy(policy, setting.env, setting.env_kwargs)
+            every, stride = setting.check_every, progress.policy.agent.stride
+            # A shorter run's last report may have fallen between those of this one.
+            for steps in [steps for steps in checks if int(steps) % stride]:
+                del checks[steps]
+            if every and progress.steps % every < stride:
                 # On other episodes than those of the final score.
                 first = setting.eval_seed + setting.episodes
-                [score] = run.evaluate(setting.check_episodes, first)["seeds"]
-                checks[str(progress.steps)] = {name: score[name] for name in ("return", "success")}
-                self.note(out, {"checks": checks})
+                seeds = range(first, first + setting.check_episodes)
+                row = score(progress.policy, progress.trained, opened(), seeds, setting.time_limit)
+                checks[str(progress.steps)] = {name: row[name] for name in ("return", "success")}
+                self.note(out, result)
 
         try:
-            run = self._train(out / self.place, callback)
-            [score] = run.evaluate(setting.episodes, setting.eval_seed, setting.env)["seeds"]
+            if setting.key not in known:
+                known[setting.key] = provenance_of(setting)
+            result["provenance"] = known[setting.key]
+            self.note(out, result)
+            with stack:
+                run = self._train(out / self.place, callback)
+            asked = setting.episodes, setting.eval_seed, setting.env, setting.time_limit
+            [result["score"]] = run.evaluate(*asked)["seeds"]
         except Exception as error:
             if not isinstance(error, TiersError):
                 traceback.print_exc()
             self.fail(out, str(error) if isinstance(error, TiersError) else repr(error))
         else:
             seconds = earlier.get("seconds", 0) + time.perf_counter() - began
-            result = {"request": self.request, "score": score, "seconds": round(seconds, 2)}
-            self.note(out, result | {"checks": checks})
+            self.note(out, {"request": self.request, "seconds": round(seconds, 2), **result})
 
     def _train(self, folder: Path, callback: Callable[[Progress], None]) -> Run:
         setting = self.setting

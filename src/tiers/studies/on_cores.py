@@ -1,29 +1,29 @@
 """Carrying out jobs in one process for each core, so that a crash takes only its own run."""
 
 import math
-import os
+import pickle
 import time
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock
 from typing import Any
 
+import cloudpickle
+
+from tiers.running import cores
 from tiers.running.processes import Child, Died
 from tiers.running.threads import interleave
 
 
 def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
     """Yields each job as it ends. Closing this has the running ones save and stop."""
-    # Imported here, since a child must be held to its cores before JAX counts them.
-    from tiers.running.machine import usable_cores
-
     waiting, children = jobs[::-1], list[Child]()
-    count = min(len(jobs), usable_cores())
+    count = min(len(jobs), cores.usable_cores())
 
     seconds: dict[str, float] = {}
-    picking = Lock()
+    picking, stopping = Lock(), Event()
 
     def pick() -> Any:
         with picking:
@@ -38,10 +38,12 @@ def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
                 children.append(child)
                 for job in iter(pick, None):
                     began = time.perf_counter()
-                    child.send(job)
+                    child.send(cloudpickle.dumps(job))
                     try:
                         child.receive()
                     except Died as error:
+                        if stopping.is_set():
+                            return
                         job.fail(out, f"Its {error}.")
                         yield job
                         break
@@ -54,19 +56,39 @@ def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
     def stop() -> None:
         with picking:
             waiting.clear()
+            stopping.set()
         for child in children:
-            child.process.terminate()
+            child.stop()
 
     yield from interleave([work(index) for index in range(count)], count, stop)
 
 
-def _prepare(out: Path, index: int, count: int, stack: ExitStack) -> Callable[[Any], None]:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[index::count])
-    parent = os.getppid()
+def _prepare(out: Path, index: int, count: int, stack: ExitStack) -> Callable[[bytes], None]:
+    cores.take_share(index, count)
+    # Imported here, since a child must be held to its cores before JAX counts them.
+    from tiers.compiling import run_calls_inline
 
-    def stop_if_orphaned() -> None:
-        if os.getppid() != parent:
-            raise KeyboardInterrupt
+    run_calls_inline()
+    known: dict[str, Any] = {}
+    return lambda job: pickle.loads(job).carry_out(out, known)
 
-    return lambda job: job.carry_out(out, stop_if_orphaned)
+
+def provenances(settings: dict[str, Any]) -> dict[str, Any]:
+    """From a fresh process. A setting that fails there is left out."""
+    found = {}
+    waiting = [*settings.items()]
+    while waiting:
+        with closing(Child(_prepare_to_look)) as child, suppress(Exception):
+            while waiting:
+                key, setting = waiting.pop()
+                child.send(cloudpickle.dumps(setting))
+                found[key] = child.receive()
+    return found
+
+
+def _prepare_to_look(stack: ExitStack) -> Callable[[bytes], Any]:
+    from tiers.envs.goal_fitting import inferences
+    from tiers.studies.provenance import provenance_of
+
+    inferences.disabled = True
+    return lambda setting: provenance_of(pickle.loads(setting))

@@ -1,15 +1,18 @@
 """Carrying out jobs on a Ray cluster. Files travel with each task, so no disk need be shared."""
 
+import os
 import socket
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
+from tiers.compiling import run_calls_inline
 from tiers.errors import OptionError
+from tiers.running.cores import keep_to
 from tiers.running.folder import replace_file
+from tiers.running.processes import ON_THE_CPU
 from tiers.studies.jobs import Job
 
 try:
@@ -21,7 +24,7 @@ except ImportError as error:
 
 Files = dict[str, bytes]
 # Unfinished runs go out with their checkpoints, so not all may wait in Ray's memory at once.
-_MOST_WAITING = 1024
+_MOST_WAITING, _MOST_BYTES = 1024, 2**29
 
 
 @contextmanager
@@ -30,6 +33,13 @@ def connected(address: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    # Given one of these, Ray would start a cluster, which asks cloud services where it is.
+    meant = os.environ.get("RAY_ADDRESS") or address if address == "auto" else address
+    if meant.strip().lower() in ("", "local"):
+        raise OptionError(
+            f"--ray connects to a cluster that is running, and {meant!r} names none. Give its "
+            "address, or leave --ray out to use this machine's cores."
+        )
     try:
         # Ray itself would go on trying for minutes.
         if (place := urlsplit(address if "//" in address else f"//{address}")).port:
@@ -45,16 +55,19 @@ def connected(address: str) -> Iterator[None]:
 
 def on_ray(jobs: list[Job], out: Path) -> Generator[Job, None, None]:
     """Yields each job as it ends. Ray starts one again if its worker dies, up to three times."""
-    remote, waiting = ray.remote(num_cpus=1, max_retries=3)(_carry_out), iter(jobs)
-    running: dict[ray.ObjectRef, Job] = {}
+    remote = ray.remote(num_cpus=1, max_retries=3, runtime_env={"env_vars": ON_THE_CPU})(_carry_out)
+    waiting, running, sizes = jobs[::-1], dict[ray.ObjectRef, Job](), dict[str, int]()
     try:
         while True:
-            for job in islice(waiting, _MOST_WAITING - len(running)):
-                running[remote.remote(job, _pack(job, out))] = job
+            while waiting and len(running) < _MOST_WAITING and sum(sizes.values()) < _MOST_BYTES:
+                files = _pack(job := waiting.pop(), out)
+                running[remote.remote(job, files)] = job
+                sizes[job.place] = sum(map(len, files.values()))
             if not running:
                 return
             [task], _ = ray.wait(list(running))
             job = running.pop(task)
+            del sizes[job.place]
             try:
                 _unpack(ray.get(task), out)
             except ray.exceptions.RayError as error:
@@ -66,6 +79,8 @@ def on_ray(jobs: list[Job], out: Path) -> Generator[Job, None, None]:
 
 
 def _carry_out(job: Job, files: Files) -> Files:
+    keep_to(1)
+    run_calls_inline()
     with TemporaryDirectory() as scratch:
         _unpack(files, Path(scratch))
         job.carry_out(Path(scratch))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,7 +14,7 @@ import gymnasium
 import numpy as np
 
 from tiers.agents.options import as_data
-from tiers.errors import RunError
+from tiers.errors import RunError, log
 from tiers.running.run import Run, load
 from tiers.studies.conducting import MANIFEST
 from tiers.studies.design import labelled
@@ -128,10 +129,24 @@ def gather(sources: Iterable[str | Path | Run]) -> tuple[list[str], list[Arena]]
             plain.append(source)
         else:
             names.append(_add_study(source, arenas))
-    by_env: dict[str, list[Run]] = {}
-    for run in plain:
-        by_env.setdefault(labelled(run.origin.env_name, run.origin.env_kwargs), []).append(run)
-    return names, arenas + [Arena(name, _grouped(runs)) for name, runs in by_env.items()]
+    return names, arenas + [Arena(name, _grouped(runs)) for name, runs in _by_task(plain).items()]
+
+
+def _by_task(runs: list[Run]) -> dict[str, list[Run]]:
+    """Tasks of one name that are not the same are numbered."""
+    tasks: dict[str, list[Run]] = {}
+    for run in runs:
+        origin = run.origin
+        for name in _numbered(labelled(origin.env_name, origin.env_kwargs)):
+            if name not in tasks or tasks[name][0].origin.identity.is_alike(origin.identity):
+                tasks.setdefault(name, []).append(run)
+                break
+    return tasks
+
+
+def _numbered(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name} ({number})" for number in count(2))
 
 
 def _search(source: str | Path | Run) -> Iterator[Run | Path]:
@@ -193,10 +208,17 @@ def _grouped(runs: list[Run]) -> list[Group]:
     groups: dict[str, dict[int, Seed]] = {}
     for run, own in zip(runs, options, strict=True):
         varied = {name: value for name, value in own.items() if len(values[own["agent"], name]) > 1}
-        seeds = groups.setdefault(labelled(own["agent"], varied), {})
         for index, trained in enumerate(run.trained):
             fault = None if trained.steps == run.steps else f"Stopped at step {trained.steps:,}."
-            # The same seed twice is one sample, not two.
-            if trained.seed not in seeds or seeds[trained.seed].fault:
-                seeds[trained.seed] = Seed(trained.seed, run, index, fault=fault)
+            seed = Seed(trained.seed, run, index, fault=fault)
+            for label in _numbered(labelled(own["agent"], varied)):
+                if (earlier := groups.setdefault(label, {}).setdefault(seed.seed, seed)) is seed:
+                    break
+                if _without_times(earlier) == _without_times(seed):
+                    log.warning("Seed %d of %s comes twice, and counts once.", seed.seed, label)
+                    break
     return [Group(label, list(seeds.values())) for label, seeds in groups.items()]
+
+
+def _without_times(seed: Seed) -> list[dict[str, Any]]:
+    return [row | {"seconds": 0} for row in seed.rows]

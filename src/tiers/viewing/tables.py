@@ -69,6 +69,8 @@ def _summary(arena: Arena, group: Group) -> dict[str, str]:
         row[f"Steps to {shown}"] = format(estimate(steps, np.median), ",.0f")
         below = len(group.sound) - sum(score >= threshold for score in group.finals(arena.measure))
         faults += [f"{below} below {shown}"] * bool(below)
+    if cut := sum("cut" in seed.result.get("score", ()) for seed in group.sound):
+        faults.append(f"{cut} with endless episodes cut")
     row["Failed seeds"] = ", ".join(faults) or "0"
     return row | {"Time a seed": f"{fmean(seed.seconds for seed in group.seeds):,.1f} s"}
 

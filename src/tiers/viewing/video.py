@@ -11,12 +11,15 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tiers.checks import whole_number
+from tiers.envs import stepping
 from tiers.envs.face import GymnasiumFace, build
-from tiers.envs.opening import EnvLike, choose_opengl, time_limit_of
+from tiers.envs.goals import Goal
+from tiers.envs.opening import EnvLike, choose_opengl
 from tiers.envs.palette import GOAL_COLOURS
 from tiers.envs.registry import TWINS
+from tiers.envs.wrappers import is_as_released
 from tiers.errors import OptionError, TaskError
-from tiers.running.evaluation import FALLBACK_TIME_LIMIT
+from tiers.running.evaluation import step_limit
 from tiers.running.folder import blame, replace_file
 from tiers.running.policy import Policy
 from tiers.running.run import LARGEST_SEED, Run, load
@@ -53,11 +56,10 @@ def watch(
         own_frames = "rgb_array" in opened.metadata.get("render_modes", ()) and not _twin(opened)
     with run.opener(env, **{"render_mode": "rgb_array"} if own_frames else {})() as opened:
         paint, frames, durations = _painter(opened), [], []
+        policy, limit = run.policy(index), step_limit(run.agent, run.trained[index], opened)
         try:
             for episode in range(episodes):
-                film = _film(
-                    run.policy(index), opened, seed + episode, paint, _MOST_FRAMES // episodes
-                )
+                film = _film(policy, opened, seed + episode, limit, paint, _MOST_FRAMES // episodes)
                 frames += film
                 durations += [int(np.clip(4000 / len(film), 40, 300))] * (len(film) - 1) + [900]
         except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
@@ -80,11 +82,11 @@ def watch(
 
 
 def _film(
-    policy: Policy, env: gymnasium.Env, seed: int, paint: Painter, most: int
+    policy: Policy, env: gymnasium.Env, seed: int, limit: int, paint: Painter, most: int
 ) -> list[Image.Image]:
     """A long episode keeps every second frame, then every fourth, and so on."""
-    limit, agent = time_limit_of(env) or FALLBACK_TIME_LIMIT, policy.agent
-    observation, _ = env.reset(seed=seed)
+    agent, observation = policy.agent, stepping.reset(env, seed)
+    policy.reset()
     frames, stride, total, ended = list[Image.Image](), 1, 0.0, False
     for step in count():
         if not ended:
@@ -97,16 +99,13 @@ def _film(
             break
         if len(frames) > most and len(frames) % 2:
             frames, stride = frames[::2], 2 * stride
-        observation, reward, terminated, truncated, _ = env.step(action)
-        total, ended = (
-            total + np.asarray(reward).item(),
-            terminated or truncated or step + 1 == limit,
-        )
+        observation, reward, terminated, truncated, _ = stepping.step(env, action)
+        total, ended = total + reward, terminated or truncated or step + 1 == limit
     return frames
 
 
 def _twin(env: gymnasium.Env) -> str | None:
-    return TWINS.get(env.unwrapped.spec.id) if env.unwrapped.spec else None
+    return TWINS.get(env.unwrapped.spec.id) if env.unwrapped.spec and is_as_released(env) else None
 
 
 def _painter(env: gymnasium.Env) -> Painter:
@@ -126,7 +125,7 @@ def _painter(env: gymnasium.Env) -> Painter:
         return picture
 
     def own(imagined: list[Any]) -> Image.Image:
-        if hasattr(bare, "mark"):
+        if isinstance(getattr(bare, "subgoal_space", None), Goal) and hasattr(bare, "mark"):
             bare.mark(imagined)
         if not isinstance(frame := env.render(), np.ndarray):
             raise NotImplementedError("it returns no picture.")
