@@ -12,8 +12,8 @@ from PIL import Image
 from tables import with_interval
 
 import tiers
-from tiers.viewing import charts
-from tiers.viewing.groups import gather
+from tiers.reports import charts
+from tiers.reports.groups import gather
 
 ROOT, out = Path(__file__).parents[1], Path(sys.argv[1])
 report = tiers.study(ROOT / "studies/hac.toml", out)

@@ -11,7 +11,7 @@ import numpy as np
 from tables import measure_missing, with_interval
 
 import tiers
-from tiers.running.evaluation import play
+from tiers.runs.evaluation import score
 
 PENDULUM, STEPS = "tiers/PendulumGoal-v0", 20_000
 SEEDS = range(100, 120)
@@ -46,10 +46,10 @@ PAPER = {name: value for change in DEPARTURES.values() for name, value in change
 SETTINGS = {"defaults": {}, **DEPARTURES, "the paper's settings": PAPER}
 
 
-def reaches_90(policy, env):
+def reaches_90(report, env):
     failures = 0
     for seed in range(EPISODES):
-        failures += not play(policy, env, seed, env.spec.max_episode_steps).success
+        failures += not score(report.policy, report.trained, env, [seed], None)["success"]
         if failures > EPISODES // 10:
             return False
     return True
@@ -61,7 +61,7 @@ def measure(job):
     run = tiers.train(agent, name, steps=STEPS, seed=seed, callback=reports.append)
     [final] = run.evaluate(EPISODES)["seeds"]
     env = gymnasium.make(name)
-    first = next((report.steps for report in reports if reaches_90(report.policy, env)), math.inf)
+    first = next((report.steps for report in reports if reaches_90(report, env)), math.inf)
     return [name, setting, seed, final["steps"], final["success"], final["length"], first]
 
 

@@ -17,9 +17,9 @@ import numpy as np
 from tables import measure_missing, settings_of, with_interval
 
 import tiers
-from tiers.envs.crafting import TASKS
 from tiers.envs.task import describe
-from tiers.running.policy import next_choice
+from tiers.runs.policy import next_choice
+from tiers.tasks.grid.crafting import TASKS
 
 COLUMNS = ["task", "agent", "seed", "steps", "success", "return", "detour", "steps_to_80", "found"]
 

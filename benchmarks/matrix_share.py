@@ -24,10 +24,16 @@ def passes(sizes, rows, *, forward=1.0, backward=0.0, learns=0.0):
         yield (rows, outputs, inputs), backward + learns * (index > 0)
 
 
+def update_rates(agent):
+    """Of one level, or two."""
+    names = [f"{level}updates_per_step" for level in ("", "subgoal_", "slow_", "meta_")]
+    return [getattr(agent, name) for name in names if hasattr(agent, name)]
+
+
 def actor_critic(agent, learner):
     actor = learner.inputs, *agent.hidden, learner.actions
     critic = learner.inputs + learner.actions, *agent.hidden, 1
-    rate, share, critics = sum(agent.update_rates), 1 / agent.policy_delay, agent.critics
+    rate, share, critics = sum(update_rates(agent)), 1 / agent.policy_delay, agent.critics
     yield from passes(actor, agent.batch, forward=rate * (1 + share), learns=rate * share)
     often = {"forward": rate * (2 * critics + share), "backward": rate * share}
     yield from passes(critic, agent.batch, learns=rate * critics, **often)
@@ -35,7 +41,11 @@ def actor_critic(agent, learner):
 
 def q_network(agent, learner, rate):
     forward = 2 + learner.double
-    sizes = learner.inputs, *learner.hidden, (learner.actions + learner.dueling) * learner.heads
+    sizes = (
+        learner.inputs,
+        *learner.network.hidden,
+        (learner.actions + learner.dueling) * learner.heads,
+    )
     return passes(sizes, agent.batch, forward=rate * forward, learns=rate)
 
 
@@ -51,14 +61,14 @@ def products(agent):
         ]
     if agent.name in ("dqn", "hdqn"):
         learners = [agent.learner] if agent.name == "dqn" else agent.levels
-        work = zip(learners, agent.update_rates, strict=True)
+        work = zip(learners, update_rates(agent), strict=True)
         return [x for learner, rate in work for x in q_network(agent, learner, rate)]
-    found = list(actor_critic(agent, agent.learner))
+    found = list(actor_critic(agent, agent.stack.shared))
     if agent.name == "hiro":
-        actor = agent.learner.inputs, *agent.hidden, agent.learner.actions
-        found += passes(actor, agent.batch * agent.horizon, forward=10 * agent.update_rates[1])
+        actor = agent.stack.shared.inputs, *agent.hidden, agent.stack.shared.actions
+        found += passes(actor, agent.batch * agent.horizon, forward=10 * update_rates(agent)[1])
     if agent.name == "tla":
-        found += q_network(agent, agent.gate, agent.update_rates[1])
+        found += q_network(agent, agent.gate, update_rates(agent)[1])
     return found
 
 

@@ -16,10 +16,10 @@ import numpy as np
 from tables import measure_missing, settings_of, with_interval
 
 import tiers
-from tiers.envs.courier import NEEDS
 from tiers.presets import all_presets
-from tiers.running.policy import next_choice
-from tiers.viewing.statistics import interquartile_mean
+from tiers.reports.statistics import interquartile_mean
+from tiers.runs.policy import next_choice
+from tiers.tasks.classic.courier import NEEDS
 
 PENDULUM, OPTIMUM = "Pendulum-v1", -135.5
 HEADLINES = "td3", "ours: plain", "ours: three levels", "tla", "needs on tla"

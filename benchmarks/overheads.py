@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 import tiers
-from tiers.compiling import Recipe, compile_all, start_jax
-from tiers.running import loop
-from tiers.running.cores import usable_cores
-from tiers.running.folder import RunFolder
+from tiers._system.compiling import Recipe, compile_all, run_calls_inline
+from tiers._system.machine import usable_cores
+from tiers.runs.folder import RunFolder
+from tiers.training.loop import Loop
 
 CAR = "MountainCarContinuous-v0"
 SEEN = np.zeros(8, np.float32)
@@ -51,7 +51,7 @@ def pace(run):
 
 
 def calls():
-    start_jax()
+    run_calls_inline()
     bare = jax.jit(lambda x: x + 1)
     figures = {"bare jit round trip, µs": microseconds(lambda: np.asarray(bare(SEEN)))}
     goal = tiers.Goal(entries=[0, 1], target=1)
@@ -112,9 +112,13 @@ def ant():
 
     with ThreadPoolExecutor(cores) as pool:
         bare_physics = max(pool.map(physics, range(cores))) / cores
-    state = loop.initial_state(agent, np.random.default_rng(0))._replace(steps=np.int32(steps))
-    state.memory.written[:] = 1000
-    [learn] = compile_all(Recipe(lambda state: loop.learn(agent, state).learners, (state,)))
+    state = (
+        (loop := Loop(agent))
+        .initial_state(np.random.default_rng(0))
+        ._replace(steps=np.int32(steps))
+    )
+    state.replay.written[:] = 1000
+    [learn] = compile_all(Recipe(lambda state: loop.learn(state).learners, (state,)))
     state = jax.device_put(state)
     rounds = timeit.repeat(lambda: jax.block_until_ready(learn(state)), number=1, repeat=40)
     updates = median(rounds) / (agent.envs * agent.rollout) * 10**6

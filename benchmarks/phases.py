@@ -29,7 +29,7 @@ def covered(spans):
 
 def main(name, env, options, arguments):
     import tiers
-    from tiers.agents import agent_class
+    from tiers.core.catalogue import agent_class
 
     train, agent = tiers.train, agent_class(name)(**json.loads(options))
     imported, spans, reports = time.perf_counter(), defaultdict(list), []

@@ -93,7 +93,7 @@ class Referee:
 
 def of_tiers(referee, agent, seed):
     import tiers
-    from tiers.agents import agent_class
+    from tiers.core.catalogue import agent_class
 
     def callback(progress):
         referee.check(progress.steps, lambda: progress.policy.reset() or progress.policy)

@@ -19,7 +19,7 @@ import discrete
 import needs
 from tables import RESULTS, read, settings_of
 
-from tiers.running.cores import usable_cores
+from tiers._system.machine import usable_cores
 from tiers.studies.jobs import Job, read_result
 
 

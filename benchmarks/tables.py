@@ -6,9 +6,9 @@ from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 
-from tiers.running.cores import usable_cores
+from tiers._system.machine import usable_cores
+from tiers.reports.statistics import estimate
 from tiers.studies.design import Design
-from tiers.viewing.statistics import estimate
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -11,14 +11,19 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 import tiers
-from tiers.chance import as_key
-from tiers.envs.protocol import Step
+from tiers._system.stopping import Stop
+from tiers.core.env import Step
+from tiers.core.random import as_key
 from tiers.envs.task import describe
-from tiers.memory.ring import Place
-from tiers.running import loop
-from tiers.running.compiled_driver import CompiledDriver
-from tiers.running.gymnasium_driver import GymnasiumDriver
-from tiers.stopping import Stop
+from tiers.replay.buffer import Place
+from tiers.training.drivers.compiled import CompiledDriver
+from tiers.training.drivers.gymnasium import GymnasiumDriver
+
+# A network of one layer, whose weights are a matrix with its biases as the last row.
+LINEAR = (
+    lambda key, inputs, outputs: jnp.zeros((inputs + 1, outputs)),
+    lambda weights, row: row @ weights[:-1] + weights[-1],
+)
 
 
 def key(seed):
@@ -39,6 +44,10 @@ def fit(agent, env):
     return agent.fitted(describe(env))
 
 
+def untrained_policy(agent):
+    return agent.policy_parameters(agent.init(np.random.default_rng(0))[0], training=False)
+
+
 def drive(agent, env, steps, backend="compiled", seed=0):
     """The fitted agent and its whole state after training, replay included."""
     task = describe(env)
@@ -47,7 +56,7 @@ def drive(agent, env, steps, backend="compiled", seed=0):
         driver = CompiledDriver(agent, task.compiled)
     else:
         driver = GymnasiumDriver(agent, task)
-    state = loop.initial_state(agent, np.random.default_rng(seed))
+    state = driver.loop.initial_state(np.random.default_rng(seed))
     world = driver.world(np.random.default_rng(seed + 1))
     with driver.open(world, 0, Stop()) as advance:
         state, _ = advance(state, world, steps // (agent.envs * agent.rollout))
@@ -57,7 +66,7 @@ def drive(agent, env, steps, backend="compiled", seed=0):
 def stored(agent, rings, level=0, env=0):
     """Every row of a ring that has not lapped, oldest first."""
     rows = np.arange(rings.written[level, env])
-    return jax.tree.map(np.array, agent.memory.read(rings, Place(level, env, rows)))
+    return jax.tree.map(np.array, agent.buffer.read(rings, Place(level, env, rows)))
 
 
 class Constant(tiers.JaxEnv):

@@ -4,25 +4,43 @@ from pathlib import Path
 import pytest
 
 import tiers
-from tiers.agents import AGENTS
+from tiers.core.catalogue import AGENTS, agent_class
 
-MAY_IMPORT = {
-    "learners": set(),
-    "memory": set(),
-    "envs": set(),
-    "agents": {"learners", "memory", "envs"},
-    "running": {"agents", "envs"},
-    "studies": {"running", "agents", "envs"},
-    "viewing": {"studies", "running", "agents", "envs"},
-}
+SOURCE = Path(tiers.__file__).parent
+# Each may import those before it.
+LAYERS = [
+    "_system",
+    "spaces",
+    "core",
+    "tasks",
+    "envs",
+    "networks",
+    "replay",
+    "learners",
+    "hierarchy",
+    "agents",
+    "runs",
+    "training",
+    "studies",
+    "reports",
+    "cli",
+]
+ALSO = {"core": {"envs", "networks", "learners"}}  # for a type, and to check two options
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_go_one_way(layer):
-    source = "".join(
-        p.read_text("utf-8") for p in Path(tiers.__file__).parent.glob(f"{layer}/**/*.py")
-    )
-    imported = set(re.findall(r"(?:from|import) tiers\.(\w+)", source)) & set(MAY_IMPORT)
-    assert source and imported - {layer} <= MAY_IMPORT[layer]
-    if layer in ("running", "studies", "viewing"):
-        assert not re.search(rf"tiers\.agents\.({'|'.join(AGENTS)})\b", source)
+def imported(path):
+    return set(re.findall(r"(?m)^ *(?:from|import) tiers\.(\w+)", path.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_go_one_way_and_nothing_asks_which_algorithm_it_has(layer):
+    allowed = {*LAYERS[: LAYERS.index(layer)], *ALSO.get(layer, ())} - {"agents"} | {layer}
+    files = list(SOURCE.glob(f"{layer}/**/*.py"))
+    assert files and set().union(*map(imported, files)) & set(LAYERS) <= allowed
+
+
+def test_agents_holds_the_algorithms_alone_and_each_derives_from_agent_alone():
+    assert {path.stem for path in SOURCE.glob("agents/[!_]*")} == set(AGENTS)
+    for kind in map(agent_class, AGENTS):
+        assert kind.__bases__ == (tiers.Agent,)
+        assert {"init", "act", "observe", "learn"} <= vars(kind).keys()

@@ -24,7 +24,7 @@ class Camera(Counter):
 
 @pytest.fixture(autouse=True)
 def nothing_compiled_or_written(monkeypatch, tmp_path):
-    monkeypatch.setattr("tiers.running.training._driver", lambda *_: pytest.fail("compiled"))
+    monkeypatch.setattr("tiers.training.train._driver", lambda *_: pytest.fail("compiled"))
     monkeypatch.chdir(tmp_path)
     yield
     assert not list(tmp_path.iterdir())
@@ -79,7 +79,7 @@ def nothing_compiled_or_written(monkeypatch, tmp_path):
         (f"train hac {CAR} --levels 0", "levels must be a whole number from 1 to 6, not 0"),
         (f"train hac {CAR} --levels 7", "from 1 to 6"),
         (f"train hac {CAR} --levels 2.5", "whole number"),
-        (f"train hac {CAR} --levels two", "--levels"),
+        (f"train hac {CAR} --levels two", "levels must be"),
         (f"train hac {CAR} --level 3", "Did you mean '--levels'?"),
         (f"train hac {CAR} --steps 0", "steps must be"),
         (f"train hac {CAR} --steps -5", "steps must be"),
@@ -120,8 +120,8 @@ def test_the_command_prints_one_line_and_fails(words, message, capsys):
 
 
 def test_a_run_too_large_for_the_machine_is_refused_with_the_estimate(monkeypatch):
-    monkeypatch.setattr("tiers.running.machine.usable_memory", lambda: 1e9)
-    monkeypatch.setattr("tiers.running.machine.usable_cores", lambda: 8)
+    monkeypatch.setattr("tiers.training.limits.usable_memory", lambda: 1e9)
+    monkeypatch.setattr("tiers.training.limits.usable_cores", lambda: 8)
     # 3 levels of a million rows of 15 numbers, for 8 seeds and 2 copies, and then the networks.
     with pytest.raises(tiers.OptionError, match=r"needs 1\.8 GB of 1\.0"):
         tiers.train(tiers.HAC(levels=3, replay=10**6), CAR, seeds=8, out="run")
@@ -135,7 +135,7 @@ def with_goal(env, **fields):
     ("mistake", "message"),
     [
         (lambda: tiers.HAC(level=3), "Did you mean 'levels'"),
-        (lambda: tiers.Needs(needs="safe"), "list of names"),
+        (lambda: tiers.Needs(needs="safe"), "must be a list"),
         (lambda: tiers.HAC(3), "by name"),
         (lambda: tiers.HAC(levels=True), "whole number"),
         (lambda: tiers.HAC(subgoal_testing="no"), "True or False"),
@@ -179,7 +179,7 @@ def test_python_raises_a_tiers_error(mistake, message):
 
 
 def test_activations_count_and_nothing_is_built_to_count_them(monkeypatch, request):
-    monkeypatch.setattr("tiers.running.machine.usable_memory", lambda: 8e9)
+    monkeypatch.setattr("tiers.training.limits.usable_memory", lambda: 8e9)
     tracemalloc.start()
     request.addfinalizer(tracemalloc.stop)
     # XLA's own count of this update is 8.9 GB.

@@ -15,8 +15,8 @@ from probes import Corridor
 from tiny import PPO, SMALL, TINY
 
 import tiers
-from tiers import compiling
-from tiers.compiling import Recipe, compile_all
+from tiers._system import compiling
+from tiers._system.compiling import Recipe, compile_all
 
 BACKENDS = ["compiled", "gymnasium"]
 

@@ -7,8 +7,8 @@ import pytest
 from probes import key
 
 import tiers
-from tiers.envs.crafting import KINDS, TASKS
-from tiers.envs.grids import tile_at
+from tiers.tasks.grid.crafting import KINDS, TASKS
+from tiers.tasks.grid.grids import tile_at
 
 CROWDED = dict.fromkeys(KINDS[1:], 8)
 

@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from probes import Constant, Counter, Line, drive, fit, key, stored
+from probes import Constant, Counter, Line, drive, fit, key, stored, untrained_policy
 
 import tiers
-from tiers.running import loop
-from tiers.running.compiled_driver import CompiledDriver
+from tiers.training.drivers.compiled import CompiledDriver
+from tiers.training.loop import Loop
 
 SMALL = {"hidden": (16, 16), "batch": 32, "replay": 4000, "warmup": 50}
 TO_FIVE = tiers.Goal(target=5, tolerance=0.5)
@@ -50,24 +50,24 @@ def test_no_record_crosses_a_reset_and_only_the_finished_environment_loses_its_s
     agent, state = drive(agent, lambda: Counter(next(lengths)), 30, "gymnasium")
 
     def spans(level, env):
-        rows = stored(agent, state.memory, level, env)
+        rows = stored(agent, state.replay, level, env)
         return np.hstack([rows.observation, rows.next_observation]).tolist()
 
     # Counter returns one array over and over, so these also show that states are copied.
     assert spans(0, 0) == [[0, 1], [1, 2], [2, 3]] * 5
     assert spans(1, 0) == [[0, 3]] * 5
     assert spans(1, 1) == [[0, 4], [4, 5]] * 3
-    goals = stored(agent, state.memory, 0, 1).goal[:, 0]
+    goals = stored(agent, state.replay, 0, 1).goal[:, 0]
     assert (goals.reshape(3, 5)[:, :4] == goals[::5, None]).all()
 
 
 def test_compiled_episodes_end_at_the_time_limit_on_the_state_before_the_reset():
     agent, state = drive(tiers.TD3(**SMALL), Line(time_limit=5), 25)
-    rows = stored(agent, state.memory)
+    rows = stored(agent, state.replay)
     np.testing.assert_allclose(rows.next_observation, rows.observation + rows.action, atol=1e-6)
     assert np.flatnonzero(rows.observation == 0).tolist() == [0, 5, 10, 15, 20]
     assert not rows.terminated.any()
-    metrics = loop.read_tally(loop.metric_names(agent), state.tally)
+    metrics = Loop(agent).read_tally(state.tally)
     assert (metrics["episodes"], metrics["length"], metrics["success"]) == (5, 5, None)
     assert metrics["return"] == pytest.approx(rows.reward.sum() / 5)
 
@@ -105,9 +105,9 @@ def test_actions_cover_uneven_bounds_and_never_exceed_them():
 
 def test_noise_differs_between_steps_environments_levels_and_dimensions():
     agent = fit(tiers.HAC(envs=2, test_rate=0, **SMALL), "tiers/PendulumGoal-v0")
-    state = loop.initial_state(agent, np.random.default_rng(0))
+    state = (loop := Loop(agent)).initial_state(np.random.default_rng(0))
     seen = np.zeros((2, 7), np.float32)
-    decide = jax.jit(lambda state: loop.decide(agent, loop.acting(agent, state), state, seen)[0])
+    decide = jax.jit(lambda state: loop.decide(loop.parameters(state), state, seen)[0])
     for trained in (0, 1):
         state.learners.levels.updates[:] = trained
         state.learners.levels.actor.weights[:] = 0
@@ -118,7 +118,7 @@ def test_noise_differs_between_steps_environments_levels_and_dimensions():
 
 def test_exploration_noise_has_the_deviation_asked_for():
     agent = fit(tiers.TD3(noise=0.2, **SMALL), Line())
-    acting = agent.untrained_policy()
+    acting = untrained_policy(agent)
     acting.actors[:], acting.updates[:] = 0, 1
     act = jax.vmap(lambda key: agent.act(acting, agent.start(), np.zeros(1, np.float32), key)[1])
     actions = np.array(act(jax.random.split(key(0), 20_000)))

@@ -7,7 +7,7 @@ import pytest
 from probes import key
 
 import tiers
-from tiers.envs.grids import different_cells
+from tiers.tasks.grid.grids import different_cells
 
 
 def chain_returns(action, episodes=40_000):

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
-from probes import fit, step_to
+from probes import fit, step_to, untrained_policy
 
 import tiers
-from tiers.agents.actor_critic import Exploration
-from tiers.agents.hac import Dice
+from tiers.hierarchy.goal_levels import GoalLevels
+from tiers.learners.stack import Stack
+from tiers.learners.td3 import ExplorationNoise
 
 EDGE, EPISODE = 8, 40
 
@@ -90,14 +91,16 @@ def recursive(script, levels, horizon):
 
 def swept(script, agent, act, observe):
     scale = np.array([1] + [EDGE] * (agent.levels - 1), np.float32)
-    acting = agent.untrained_policy()._replace(actors=script.moves / scale[:, None, None])
+    acting = untrained_policy(agent)._replace(actors=script.moves / scale[:, None, None])
     records = [[] for _ in range(agent.levels)]
     carry, position = agent.start(), script.start
     for time in range(EPISODE):
         random_action = (script.random_moves[:, time] / scale)[:, None]
-        exploration = Exploration(0 * random_action, script.is_random[:, time, None], random_action)
+        exploration = ExplorationNoise(
+            0 * random_action, script.is_random[:, time, None], random_action
+        )
         observation = np.array([position, script.goals[time]], np.float32)
-        carry, action = act(acting, carry, observation, Dice(exploration, script.tests[:, time]))
+        carry, action = act(acting, carry, observation, (exploration, script.tests[:, time]))
         position, terminated, truncated = script.step(time, position, float(action[0]))
         step = step_to([position, script.goals[time + 1]], terminated, truncated)
         carry, made = observe(carry, step)
@@ -112,12 +115,12 @@ def swept(script, agent, act, observe):
 
 @pytest.mark.parametrize(("levels", "horizon"), [(1, 4), (2, 1), (2, 3), (3, 2), (3, 3), (6, 2)])
 def test_sweeps_yield_the_records_of_the_recursion(levels, horizon, monkeypatch):
-    def look_up(self, normaliser, table, space, observation, goal):
-        position, goal = (jnp.round(x[0] + EDGE).astype(int) for x in (observation, goal))
-        return table[position, goal][None]
+    def cells(self, normaliser, level, observations, goals):
+        return tuple(jnp.round(x[0, 0] + EDGE).astype(int) for x in (observations, goals))
 
-    monkeypatch.setattr(tiers.HAC, "propose", look_up)
-    monkeypatch.setattr(tiers.HAC, "roll", lambda self, acting, dice: dice)
+    monkeypatch.setattr(GoalLevels, "inputs", cells)
+    monkeypatch.setattr(Stack, "act", lambda self, level, table, at: table[at][None, None])
+    monkeypatch.setattr(tiers.HAC, "sample_exploration", lambda self, parameters, given: given)
     options = {"levels": levels, "horizon": horizon, "reach": 1, "practice": False}
     agent = fit(
         tiers.HAC(goal={"low": -EDGE, "high": EDGE, "tolerance": 0.25}, **options), Spaces()

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from probes import Line, drive, fit, key, step_to, stored
+from probes import Line, drive, fit, key, step_to, stored, untrained_policy
 
 import tiers
 
@@ -12,7 +12,7 @@ HORIZON = 3
 
 def play(path, subgoal=5.0, tested=False, goal=9.0, ending=None, **options):
     """Replay after the top level proposes `subgoal` at 0, and the point then follows `path`."""
-    space = tiers.Goal(target=goal, tolerance=0.25)
+    space = tiers.Goal(target=goal, tolerance=0.25, success="task")
     options = {"reach": 1, "batch": 2000, "replay": 50, "discount": 0.9, **options}
     options = {"proposal_share": 0, "penalty_share": 0.1, **options}
     agent = fit(tiers.HAC(horizon=HORIZON, goal=space, **options), Line())
@@ -73,7 +73,7 @@ def test_an_interrupted_test_is_not_a_miss():
 @pytest.mark.parametrize(("testing", "rate"), [(True, 0.3), (False, 0)])
 def test_the_share_of_tested_subgoals(testing, rate):
     agent = fit(tiers.HAC(goal=tiers.Goal(target=9), subgoal_testing=testing), Line())
-    roll = jax.vmap(lambda key: agent.roll(agent.untrained_policy(), key).tests[1])
+    roll = jax.vmap(lambda key: agent.sample_exploration(untrained_policy(agent), key)[1][1])
     assert roll(jax.random.split(key(0), 4000)).mean() == pytest.approx(rate, rel=0.1)
 
 
@@ -121,11 +121,11 @@ def test_subgoals_take_the_short_way_round_an_angle():
     geometry = fit(tiers.HAC(reach=1), "tiers/PendulumGoal-v0").geometry
     here = np.array([[3, 0, 0, 0, 0, 0, 0]], np.float32)
     across = np.array([[-3, 4]], np.float32)
-    action = geometry.actions(here, across)
+    action = geometry.actions(1, here, across)
     np.testing.assert_allclose(action, [[(2 * np.pi - 6) / np.pi, 0.5]], atol=1e-5)
-    np.testing.assert_allclose(geometry.subgoals(here, action), across, atol=1e-5)
+    np.testing.assert_allclose(geometry.subgoals(1, here, action), across, atol=1e-5)
     near = np.array([[3.1, 0], [2.9, 0]], np.float32)
-    reached = geometry.subgoal_space.reached(near, np.array([[-3.1, 0]], np.float32))
+    reached = geometry.subgoal_space(1).reached(near, np.array([[-3.1, 0]], np.float32))
     assert reached.tolist() == [True, False]
 
 
@@ -133,7 +133,7 @@ def test_absolute_subgoals_name_a_point_of_the_bounds():
     goal = tiers.Goal(target=1, low=0, high=8)
     geometry = fit(tiers.HAC(goal=goal, relative_subgoals=False), Line()).geometry
     here, actions = np.ones((3, 1), np.float32), np.array([[-1], [0.5], [1]], np.float32)
-    assert geometry.subgoals(here, actions).tolist() == [[0], [6], [8]]
+    assert geometry.subgoals(1, here, actions).tolist() == [[0], [6], [8]]
 
 
 def test_a_share_of_missed_subgoals_is_replayed_as_proposed():
@@ -152,7 +152,7 @@ def test_the_penalty_is_the_value_of_never_arriving():
 def test_after_a_success_that_ends_nothing_it_practises_other_goals(practice):
     goal = tiers.Goal(target=0, tolerance=1)
     agent = tiers.HAC(levels=1, horizon=4, goal=goal, practice=practice, warmup=999, replay=200)
-    rows = stored((driven := drive(agent, Line(time_limit=10), 200))[0], driven[1].memory)
+    rows = stored((driven := drive(agent, Line(time_limit=10), 200))[0], driven[1].replay)
     goals = rows.goal.reshape(20, 10)
     # Every episode begins on the task's goal, and its first step cannot leave it.
     assert (goals[:, 0] == 0).all() and rows.reached[::10].all()
@@ -162,7 +162,28 @@ def test_after_a_success_that_ends_nothing_it_practises_other_goals(practice):
 
 def test_an_action_that_changed_nothing_is_reversed():
     policy = tiers.Policy(
-        agent := fit(tiers.HAC(goal={"target": 9}, stall=0.1), Line()), agent.untrained_policy()
+        agent := fit(tiers.HAC(goal={"target": 9}, stall=0.1), Line()), untrained_policy(agent)
     )
     first, *rest = (policy(np.array([place])).item() for place in (2, 3, 3.05, 3.1))
     assert max(abs(first), abs(rest[0])) < 0.1 and rest[1:] == [-np.sign(rest[0]), np.sign(rest[0])]
+
+
+YES_NO = np.array([True, False])
+
+
+def test_a_hindsight_action_replaces_the_proposal():
+    actions = tiers.hindsight_action(np.array([[5, 5], [6, 6]]), np.array([[1, 2], [3, 4]]), YES_NO)
+    assert actions.tolist() == [[5, 5], [3, 4]]
+
+
+def test_a_hindsight_goal_brings_its_own_success():
+    goals, later = np.array([[9], [9]]), np.array([[2], [3]])
+    goal, reached = tiers.hindsight_goal(goals, YES_NO, later, ~YES_NO, chosen=YES_NO)
+    assert (goal.tolist(), reached.tolist()) == ([[2], [9]], [False, False])
+
+
+def test_a_failed_test_and_a_failure_get_the_lowest_value_and_no_bootstrap():
+    reached, failed = np.array([[0, 1, 0, 1, 0], [0, 0, 1, 1, 0]], bool)
+    outcome = tiers.goal_reward(reached, failed, 0.5, -20)
+    reward, discount = tiers.subgoal_test(*outcome, np.arange(5) == 4, -20)
+    assert (reward.tolist(), discount.tolist()) == ([-1, 0, -20, 0, -20], [0.5, 0, 0, 0, 0])

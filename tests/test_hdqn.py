@@ -6,11 +6,11 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from probes import Corridor, drive, fit, key, step_to, stored
+from probes import Corridor, drive, fit, key, step_to, stored, untrained_policy
 
 import tiers
-from tiers.agents.subgoal_book import Evidence, Standing
-from tiers.agents.subgoal_values import CONTROLLER, META
+from tiers.agents.hdqn.agent import CONTROLLER, META
+from tiers.agents.hdqn.subgoal_book import Evidence, Standing
 
 SMALL = {"hidden": (16,), "meta_hidden": (16,), "replay": 2000, "warmup": 50, "batch": 32}
 
@@ -24,7 +24,7 @@ def walk(agent, subgoal, start, steps):
         carry, records = agent.observe(carry, step)
         memory = agent.store(memory, jax.tree.map(lambda leaf: np.array(leaf)[None], records))
         carry = carry._replace(observation=step.observation)
-    return memory.rings, records
+    return memory.buffer, records
 
 
 def batches(agent, rings):
@@ -71,7 +71,7 @@ def test_only_termination_ends_bootstrapping(ending, goes_on):
     agent = fit(tiers.HDQN(**SMALL), Corridor())
     _, records = walk(agent, 4, [0], [step_to([1], **{ending: True})])
     assert records.closes
-    assert (records.rows.discount > 0).tolist() == [goes_on, goes_on]
+    assert (records.levels.discount > 0).tolist() == [goes_on, goes_on]
 
 
 def test_the_controller_looks_past_the_end_of_a_task_that_it_cannot_see():
@@ -79,8 +79,8 @@ def test_the_controller_looks_past_the_end_of_a_task_that_it_cannot_see():
     _, won = walk(agent, 9, [1, 1, 1, 2], [step_to([1, 2, 1, 2], terminated=True)])
     _, lost = walk(agent, 9, [1, 1, 5, 5], [step_to([1, 2, 5, 5], terminated=True)])
     assert (won.won, lost.won) == (True, False)
-    assert (won.rows.discount > 0).tolist() == [True, False]
-    assert not lost.rows.discount.any()
+    assert (won.levels.discount > 0).tolist() == [True, False]
+    assert not lost.levels.discount.any()
 
 
 def test_the_meta_controller_decides_again_when_the_goal_moves():
@@ -91,14 +91,14 @@ def test_the_meta_controller_decides_again_when_the_goal_moves():
 
 def test_no_subgoal_is_picked_that_already_holds_and_every_other_is():
     agent = fit(tiers.HDQN(**SMALL), Corridor())
-    acting, here = jax.device_put(agent.untrained_policy()), np.array([2], np.float32)
+    acting, here = jax.device_put(untrained_policy(agent)), np.array([2], np.float32)
     picks = jax.vmap(lambda key: agent.act(acting, agent.start(), here, key)[0].subgoal)
     assert set(picks(jax.random.split(key(0), 200)).tolist()) == {0, 1, 3, 4}
 
 
 def test_the_controller_explores_by_its_subgoals_rate_of_success():
     agent = fit(tiers.HDQN(controller_epsilon=0.8, least_controller_epsilon=0.2), Corridor())
-    acting, here = jax.device_put(agent.untrained_policy()), np.array([2], np.float32)
+    acting, here = jax.device_put(untrained_policy(agent)), np.array([2], np.float32)
     acting = acting._replace(success_rate=jax.numpy.array([0, 0.5, 0, 1, 0]))
     for subgoal, epsilon in [(0, 0.8), (1, 0.5), (3, 0.2)]:
         carry = agent.start()._replace(tries=np.int32(1), subgoal=np.int32(subgoal))
@@ -122,7 +122,7 @@ def test_the_meta_controller_sees_what_is_left_to_do_and_the_controller_no_task(
     def inputs(level, wanted, done):
         flags = {"wanted": np.isin(range(9), wanted), "done": np.isin(range(9), done)}
         flat = agent.layout.flatten(seen | flags)[None]
-        return agent.inputs(level, agent.untrained_policy().normaliser, flat).tolist()
+        return agent.inputs(level, untrained_policy(agent).normaliser, flat).tolist()
 
     assert inputs(META, [1, 2], [2, 5]) == inputs(META, [1], []) != inputs(META, [1, 2], [])
     assert inputs(CONTROLLER, [1, 2], [3]) == inputs(CONTROLLER, [], [])
@@ -156,7 +156,7 @@ def test_discovery_prefers_the_door_to_the_busier_cell_before_it():
 
 def test_no_attempt_crosses_a_reset():
     agent, state = drive(tiers.HDQN(envs=2, subgoals=[4], **SMALL), Corridor(time_limit=3), 300)
-    upper = stored(agent, state.memory.rings, META, env=1)
+    upper = stored(agent, state.replay.buffer, META, env=1)
     assert upper.observation.ravel().tolist() == [0] * 50
 
 

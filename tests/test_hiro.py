@@ -8,7 +8,7 @@ from tiny import SMALL
 
 import tiers
 from tiers.agents.hiro import Record, candidates_for
-from tiers.learners.normaliser import Normaliser
+from tiers.networks.normaliser import Normaliser
 
 # Line runs from -10 to 10, so an upper action of 1 is a move of 2.
 PLAIN = {"reach": 0.2, "horizon": 3, "subgoal_discount": 0.5, "correction": False} | SMALL
@@ -18,7 +18,7 @@ BITS = np.arange(8, dtype=np.uint32)
 
 def walked(agent, steps, subgoal=2.0):
     """Replay after these steps from 0, in pursuit of one subgoal."""
-    rings, carry = jax.device_put(agent.memory.init()), agent.start()
+    rings, carry = jax.device_put(agent.buffer.init()), agent.start()
     carry = carry._replace(goals=np.array([[subgoal], agent.geometry.end_goal(np.zeros(1))], "f4"))
     for step in steps:
         carry, records = agent.observe(carry, step)
@@ -107,8 +107,8 @@ def test_the_ten_candidates():
 def test_attempts_are_whole_after_replay_has_lapped():
     agent = tiers.HIRO(envs=3, rollout=3, horizon=4, **SMALL | {"replay": 30})
     agent, state = drive(agent, Line(time_limit=7), 180)
-    rings = jax.device_put(state.memory)
-    rows, counts = agent.memory.read_attempts(rings, 0, np.arange(30, dtype="u4"), 4)
+    rings = jax.device_put(state.replay)
+    rows, counts = agent.buffer.read_attempts(rings, 0, np.arange(30, dtype="u4"), 4)
     assert set(counts.sum(1).tolist()) <= {3, 4} and (rows.goal == rows.goal[:, :1]).all()
     assert (rows.observation[:, 1:] == rows.next_observation[:, :-1])[counts[:, 1:]].all()
 

@@ -15,7 +15,7 @@ from probes import Counter, Line
 from tiny import SMALL, TINY
 
 import tiers
-from tiers.running.plan import make_plan
+from tiers.training.plan import make_plan
 
 Q, TD3 = tiers.QLearning(), tiers.TD3(**SMALL)
 

@@ -36,8 +36,8 @@ def test_meeting_a_need_never_lowers_the_reward_or_changes_its_sign(reward):
 def test_the_actor_learns_from_the_shaped_reward_and_the_rewarder_from_the_true_one():
     agent, state = drive(tiers.Needs(acting_agent=TD3, levels=2), Line(), 100)
     own, other = (
-        stored(agent.actor, state.memory.acting),
-        stored(agent.rewarder, state.memory.rewarding),
+        stored(agent.actor, state.replay.acting),
+        stored(agent.rewarder, state.replay.rewarding),
     )
     np.testing.assert_allclose(other.reward, -abs(own.next_observation[:, 0] - 3), atol=1e-6)
     first, second = (other.action.T + 1) / 2

@@ -12,9 +12,10 @@ from probes import Slow
 from tiny import SMALL, TINY
 
 import tiers
-from tiers.running import cores, folder
-from tiers.running.plan import make_plan
-from tiers.running.processes import Child, Died
+from tiers._system import machine
+from tiers._system.processes import Child, Died
+from tiers.runs import folder
+from tiers.training.plan import make_plan
 
 
 def test_without_affinity_a_studys_run_keeps_to_its_share_of_the_cores(monkeypatch):
@@ -23,8 +24,8 @@ def test_without_affinity_a_studys_run_keeps_to_its_share_of_the_cores(monkeypat
     monkeypatch.setattr(os, "cpu_count", lambda: 10)
     plan = make_plan(tiers.TD3(envs=10, **SMALL), Slow, 10_000, 1, 0, "auto")
     for runs, workers in (10, 0), (3, 3):
-        monkeypatch.setattr(cores, "_share", None)
-        cores.take_share(0, runs)
+        monkeypatch.setattr(machine, "_share", None)
+        machine.take_share(0, runs)
         assert plan.workers(None) == (workers, True)
 
 

@@ -9,7 +9,7 @@ from tiny import PPO, SMALL
 
 import tiers
 from tiers.envs.success import SuccessReader
-from tiers.running.diagnosis import diagnose
+from tiers.runs.diagnosis import diagnose
 
 
 class Disc(gymnasium.Env):
@@ -178,7 +178,7 @@ HEALTHY = {"success": 0.2, "reached_0": 0.5, "held_0": 0.1, "value_0": -0.5, "va
     ],
 )
 def test_each_symptom_names_its_level(late, said):
-    findings = diagnose(tiers.HAC(), [HEALTHY] * 3 + [HEALTHY | late])
+    findings = diagnose(tiers.HAC().guide, [HEALTHY] * 3 + [HEALTHY | late])
     assert [line[: len(said)] for line in findings] == [said] * bool(said)
 
 

@@ -4,13 +4,12 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from probes import Constant, Corridor, Counter, Line, drive, fit, key
+from probes import LINEAR, Constant, Corridor, Counter, Line, drive, fit, key
 
 import tiers
-from tiers.agents.flat import Record
-from tiers.learners.descent import Descent
-from tiers.learners.distributions import Beta, Categorical, Gaussian
 from tiers.learners.ppo import PPOLearner, Samples
+from tiers.networks.distributions import Beta, Categorical, Gaussian
+from tiers.replay.steps import Transition
 
 SMALL = {"hidden": (16,), "envs": 2, "rollout": 25, "batch": 25, "epochs": 4}
 
@@ -23,7 +22,7 @@ def test_advantages_stop_at_both_endings_and_bootstrap_past_one():
     # Each environment's latest step comes first. One is cut off midway, and the other terminates.
     middle, seen = np.array([0, 1, 0], bool), np.zeros((6, 1), np.float32)
     ends = np.r_[middle & False, middle], np.r_[middle, middle & False]
-    rows = Record(seen, seen, np.array([3, 6, 1] * 2, np.float32), seen, *ends)
+    rows = Transition(seen, seen, np.array([3, 6, 1] * 2, np.float32), seen, *ends)
     samples, returns, mean = agent.samples(learners, rows)
     expected = np.array([1, 4, -1 + 4 / 4, 1, 2, -1 + 2 / 4])
     np.testing.assert_allclose(returns.restore(samples.target[:, None])[:, 0], 4 + expected, 1e-5)
@@ -35,10 +34,22 @@ def test_advantages_stop_at_both_endings_and_bootstrap_past_one():
     ("ratio", "advantage", "gain"), [(1.1, 2, 2.2), (1.5, 2, 2.4), (1.5, -2, -3), (0.5, -2, -1.6)]
 )
 def test_the_loss_is_the_clipped_objective_with_value_and_entropy_terms(ratio, advantage, gain):
-    learner = PPOLearner(1, 2, "categorical", (), (), 1, 0, Descent(0, 1, 1), 0.2, 0.5, 0.1, 1)
+    learner = PPOLearner(
+        inputs=1,
+        actions=2,
+        distribution="categorical",
+        actor=LINEAR,
+        critic=LINEAR,
+        optimizer=tiers.Optimizer(),
+        deviation=1,
+        clip=0.2,
+        value_weight=0.5,
+        entropy_weight=0.1,
+        largest_gradient=1,
+    )
     numbers = (np.array([x], np.float32) for x in (np.log(0.5 / ratio), advantage, 3))
     batch = Samples(np.ones((1, 1), np.float32), np.array([1]), *numbers)
-    loss, _ = learner.loss(np.zeros(6, np.float32), batch)
+    loss, _ = learner.loss(learner.init(np.random.default_rng(0)).weights(), batch)
     assert loss == pytest.approx(0.5 * 9 - gain - 0.1 * np.log(2), abs=1e-5)
 
 

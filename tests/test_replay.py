@@ -2,8 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from tiers.memory.attempt_ring import AttemptReplay
-from tiers.memory.ring import Replay
+import tiers
+from tiers.replay.attempts import AttemptBuffer
+from tiers.replay.buffer import ReplayBuffer
 
 CAPACITY, ENVS = 10, 3
 
@@ -16,13 +17,15 @@ def bits(seed, count=3000):
 @pytest.mark.parametrize("earlier", [False, True])
 def test_draws_cover_the_live_rows_and_goals_stay_in_their_attempt(attempt_length, earlier):
     # A record is (level, environment, its number in that ring).
-    replay = AttemptReplay(np.zeros(3, np.int32), levels=2, envs=ENVS, capacity=CAPACITY)
+    replay = AttemptBuffer(np.zeros(3, np.int32), levels=2, envs=ENVS, capacity=CAPACITY)
     extend = jax.jit(replay.extend)
 
     @jax.jit
     def sample(rings, level, row_bits, goal_bits):
         place = replay.draw(rings, level, row_bits)
-        other = replay.draw_from_attempt(rings, place, goal_bits, earlier)
+        first, last = replay.attempt_of(rings, place)
+        rule = tiers.HAC(earlier_goals=earlier).hindsight_try
+        other = place._replace(row=rule(first, place.row, last, goal_bits))
         return replay.read(rings, place), replay.read(rings, other)
 
     rings, counts = replay.init(), np.zeros((2, ENVS), np.int32)
@@ -51,16 +54,16 @@ def test_draws_cover_the_live_rows_and_goals_stay_in_their_attempt(attempt_lengt
 
 
 def test_rows_are_equally_likely_when_environments_hold_different_numbers():
-    replay = Replay(np.int32(0), levels=1, envs=2, capacity=CAPACITY)
+    replay = ReplayBuffer(np.int32(0), levels=1, envs=2, capacity=CAPACITY)
     rings = jax.device_put(replay.init())
     for step in range(9):
         rings = replay.write(rings, np.array([step, 9]), np.array([[True], [step == 0]]))
-    drawn = replay.sample(rings, 0, bits(0, 20_000))
+    drawn = replay.sample(rings, bits(0, 20_000))
     np.testing.assert_allclose(np.bincount(drawn), 2000, rtol=0.1)
 
 
 def test_newest_rows_across_the_wrap():
-    replay = Replay(np.int32(0), levels=1, envs=2, capacity=4)
+    replay = ReplayBuffer(np.int32(0), levels=1, envs=2, capacity=4)
     rings = jax.device_put(replay.init())
     for step in range(5):
         rings = replay.append(rings, np.array([step, 10 + step]))

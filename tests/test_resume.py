@@ -14,8 +14,8 @@ from probes import Counter, Fragile, Line, drive
 from tiny import SMALL, TINY, same_run
 
 import tiers
-from tiers.memory.ring import Place
-from tiers.running import tensor_files
+from tiers.replay.buffer import Place
+from tiers.runs import tensor_files
 
 TD3 = tiers.TD3(**SMALL)
 
@@ -73,10 +73,10 @@ def test_a_gymnasium_run_closes_its_open_episodes_and_carries_on(tmp_path):
     assert run.trained[0].weights.updates.tolist() == [18]
 
     agent, state = drive(agent, lambda: Counter(40), 25, "gymnasium")
-    rings = agent.close_episodes(state.memory)
+    rings = agent.close_episodes(state.replay)
     assert (rings.closed.item(), rings.opened_at.item()) == (1, 25)
     place = Place(0, np.zeros(1, int), np.array([20]))
-    assert agent.memory.draw_from_attempt(rings, place, np.full(1, 4, "u4"), False).row == 24
+    assert agent.buffer.attempt_of(rings, place) == (0, 24)
 
 
 def test_a_resumed_gymnasium_run_meets_new_episodes(tmp_path):

@@ -12,7 +12,7 @@ from probes import drive, stored
 from tiny import SMALL
 
 import tiers
-from tiers.envs.robots.ant import AntReacher
+from tiers.tasks.robots.ant import AntReacher
 
 UR5, REACHER, ROOMS = (f"tiers/{name}-v0" for name in ("UR5Reacher", "AntReacher", "AntFourRooms"))
 
@@ -96,8 +96,12 @@ def test_an_unstable_simulation_ends_its_episode_and_puts_no_nan_into_replay(cap
             return super().step(action)
 
     agent, state = drive(tiers.HAC(**SMALL), Shaken, 25, "gymnasium")
-    rows = stored(agent, state.memory)
-    assert np.isfinite(state.memory.rows).all() and not state.faults.any() and not rows.failed.any()
+    rows = stored(agent, state.replay)
+    assert (
+        np.isfinite(state.replay.transitions).all()
+        and not state.faults.any()
+        and not rows.failed.any()
+    )
     assert abs(rows.next_observation - rows.observation)[:, :2].max() < 1
     assert caplog.text.count("went unstable") == 5 and "(5 so far)" in caplog.text
 

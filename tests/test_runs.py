@@ -12,7 +12,7 @@ import pytest
 from probes import Counter, Line
 
 import tiers
-from tiers.running.plan import make_plan
+from tiers.training.plan import make_plan
 
 CAR, PENDULUM = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0"
 TINY = {"hidden": (8,), "batch": 8, "replay": 1000, "warmup": 50}
@@ -48,7 +48,8 @@ def test_the_folder_holds_json_csv_and_safetensors(saved):
     assert (record["format"], record["steps"], record["backend"]) == (2, 1500, "compiled")
     assert record["versions"]["jax"] == jax.__version__
     assert record["options"]["goal"]["high"] == pytest.approx([np.pi, 8])
-    assert None not in record["options"].values()
+    unset = {name for name, value in record["options"].items() if value is None}
+    assert unset == {"learner", "network", "optimizer"}
     table = pandas.read_csv(saved.folder / "metrics.csv").sort_values(["seed", "steps"])
     assert table[["seed", "steps"]].values.tolist() == [
         [s, n] for s in (4, 5, 6) for n in (1000, 1500)
@@ -235,7 +236,7 @@ def plan_for(agent, env):
 
 
 def test_a_preset_fills_only_what_was_left_unset():
-    default = tiers.HAC().subgoal_updates_per_step
+    default = float(tiers.HAC().subgoal_updates_per_step)
     assert plan_for(tiers.HAC(), CAR).agent.subgoal_updates_per_step != default
     chosen = plan_for(tiers.HAC(subgoal_updates_per_step=default), CAR).agent
     assert (chosen.subgoal_updates_per_step, chosen.goal.entries) == (default, (0,))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tiers
-from tiers.agents import AGENTS
+from tiers.core.catalogue import AGENTS
 
 FOLDERS = sorted(Path(__file__).parent.glob("saved_runs/format-*/*"))
 

@@ -8,8 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import tiers
-from tiers.envs.actions import actions_of
-from tiers.envs.spaces import Observations, Spec, observation_bounds
+from tiers.spaces.actions import actions_of
+from tiers.spaces.observations import Observations, observation_bounds
+from tiers.spaces.spec import Spec
 
 NESTED = spaces.Dict(
     a=spaces.Box(-1, 1, (2, 2), np.float64),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tiers.viewing.statistics import chance_of_beating, estimate, interquartile_mean, mean_curve
+from tiers.reports.statistics import chance_of_beating, estimate, interquartile_mean, mean_curve
 
 SCORES = np.random.default_rng(5).gamma(2, size=(2, 30))
 

@@ -8,8 +8,8 @@ from gymnasium.utils.env_checker import check_env
 from probes import key
 
 import tiers  # noqa: F401
-from tiers.envs.face import build
-from tiers.envs.registry import TASKS, TWINS
+from tiers.envs.adapter import build
+from tiers.tasks.registry import TASKS, TWINS
 
 STATE_BOUNDS = {
     "CartPole-v1": ([-2.6, -3, -0.25, -3], [2.6, 3, 0.25, 3]),

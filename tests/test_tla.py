@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from probes import Counter, Line, drive, fit, step_to
+from probes import Counter, Line, drive, fit, step_to, untrained_policy
 
 import tiers
 from tiers.agents.tla import FAST, SLOW
@@ -14,7 +14,7 @@ def play(rewards, handed_over, **last):
     """Each step's action and records, where the slow level says 0 and the fast one 0.5."""
     agent = tiers.TLA(period=3, discount=0.5, handover_cost=2, disagreement_cost=4, **SMALL)
     agent = fit(agent, Counter(action_space=Box(-1, 3, (1,))))
-    acting, carry, history = agent.untrained_policy(), agent.start(), []
+    acting, carry, history = untrained_policy(agent), agent.start(), []
     acting.stack.actors[:], acting.gate[:], acting.stack.updates[:] = 0, 0, 1
     acting.stack.actors[FAST, -1], acting.gate[-1] = np.arctanh(0.5), 2 * handed_over - 1
     for index, reward in enumerate(rewards):
@@ -33,7 +33,7 @@ def test_a_held_period_is_one_decision_and_one_slow_record():
         (0, 1),
         (0, 0),
     ]
-    slow = jax.tree.map(lambda leaf: leaf[SLOW].tolist(), history[2][1].rows)
+    slow = jax.tree.map(lambda leaf: leaf[SLOW].tolist(), history[2][1].levels)
     assert (slow.observation, slow.next_observation) == ([0], [3])
     assert (slow.reward, slow.discount) == (1.5, 0.125)
     assert figures == {"decisions": 2, "repeated": 0.75}
@@ -43,10 +43,10 @@ def test_handing_over_costs_the_slow_level_once_and_disagreeing_costs_both_each_
     history, figures = play([1, 0, 2], handed_over=True)
     # A choice of 0.5 is 1 away from the middle, and the largest action is 3.
     rewards = np.array([1, 0, 2]) - 4 / 3
-    assert [records.rows.reward[FAST] for _, records in history] == pytest.approx(rewards)
-    slow = history[2][1].rows.reward[SLOW]
+    assert [records.levels.reward[FAST] for _, records in history] == pytest.approx(rewards)
+    slow = history[2][1].levels.reward[SLOW]
     assert slow == pytest.approx(rewards @ [1, 0.5, 0.25] - 2 * 3)
-    assert history[2][1].rows.action[:, 0].tolist() == pytest.approx([0.5, 0])
+    assert history[2][1].levels.action[:, 0].tolist() == pytest.approx([0.5, 0])
     assert figures["decisions"] == 3
 
 
@@ -55,7 +55,7 @@ def test_handing_over_costs_the_slow_level_once_and_disagreeing_costs_both_each_
 )
 def test_an_ending_closes_the_period(ending, discounts):
     records = play([1, 1], False, **{ending: True})[0][-1][1]
-    assert records.closes and records.rows.discount.tolist() == discounts
+    assert records.closes and records.levels.discount.tolist() == discounts
 
 
 def test_the_two_drivers_agree():

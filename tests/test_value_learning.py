@@ -5,17 +5,17 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
-from probes import Constant, Corridor, Counter, drive, fit, step_to
+from probes import LINEAR, Constant, Corridor, Counter, drive, fit, step_to, untrained_policy
 
 import tiers
-from tiers.agents.features import Features
-from tiers.envs.actions import Choices
-from tiers.envs.spaces import Observations, Spec
-from tiers.learners.descent import Descent
-from tiers.learners.dqn import DQNLearner, Transitions
-from tiers.learners.dqn_table import TableLearner
-from tiers.learners.normaliser import Normaliser
-from tiers.running.compiled_driver import CompiledDriver
+from tiers.learners.dqn import DQNLearner, QBatch
+from tiers.learners.tables import TableLearner
+from tiers.networks.features import Features
+from tiers.networks.normaliser import Normaliser
+from tiers.spaces.actions import DiscreteActions
+from tiers.spaces.observations import Observations
+from tiers.spaces.spec import Spec
+from tiers.training.drivers.compiled import CompiledDriver
 
 SMALL = {"hidden": (32,), "replay": 4000, "warmup": 50, "batch": 32}
 AGENTS = [
@@ -84,19 +84,21 @@ def test_truncation_bootstraps_and_termination_does_not(agent, terminates, value
 
 @pytest.mark.parametrize(("double", "allowed", "future"), [(0, 1, 5), (1, 1, 2), (1, 0, 5)])
 def test_double_q_learning_values_the_online_choice_by_the_target(double, allowed, future):
-    learner = DQNLearner(1, 2, 1, (), 0, Descent(0, 1, 1), bool(double), False, 0)
-    state = learner.init(np.random.default_rng(0))
-    state.network.weights[:], state.network.target[:] = (0, 0, 0, 1), (0, 0, 5, 2)
+    learner = DQNLearner(
+        inputs=1, actions=2, network=LINEAR, optimizer=tiers.Optimizer(), double=bool(double)
+    )
+    state = jax.tree.map(np.array, learner.init(np.random.default_rng(0)))
+    state.network.weights[-1], state.network.target[-1] = (0, 1), (5, 2)
     zero, one = np.zeros((1, 1), np.float32), np.ones((1, 1), np.float32)
-    batch = Transitions(zero, np.array([[[1], [0]]]), one, one / 2, one, np.array([[1, allowed]]))
-    assert learner.update(state, batch)[1][0] == (1 + future / 2) ** 2
+    batch = QBatch(zero, np.array([[[1], [0]]]), one, one / 2, one, np.array([[1, allowed]]))
+    assert learner.update(state, batch, None)[1]["critic_loss"] == (1 + future / 2) ** 2
 
 
 def test_rows_that_meet_in_a_table_move_it_by_their_mean():
-    learner = TableLearner(2, 2, 1, 0.5, Descent(0, 1, 1))
+    learner = TableLearner(inputs=2, actions=2, optimizer=tiers.Optimizer(learning_rate=0.5))
     states, taken = np.zeros(3, np.int32), np.eye(2)[[0, 0, 1], :, None]
-    batch = Transitions(states, taken, np.array([[2.0], [6.0], [8.0]]), np.zeros((3, 1)), states)
-    state, _ = learner.update(jax.device_put(learner.init(None)), batch)
+    batch = QBatch(states, taken, np.array([[2.0], [6.0], [8.0]]), np.zeros((3, 1)), states)
+    state, _ = learner.update(jax.device_put(learner.init(None)), batch, None)
     assert state.table[:, :, 0].tolist() == [[2, 4], [0, 0]]
 
 
@@ -122,8 +124,8 @@ def test_hierq_starts_optimistic_below_and_pessimistic_above():
 def test_hierq_decides_again_when_the_goal_moves():
     agent = fit(tiers.HierQ(horizon=5), tiers.FourRooms())
     seen = np.array([1, 1, 5, 5], np.float32)
-    carry, _ = agent.act(agent.untrained_policy(), agent.start(), seen, None)
-    assert [goal.tolist() for goal in agent.pursuits(carry)] == [[5, 5], [5, 5]]
+    carry, _ = agent.act(untrained_policy(agent), agent.start(), seen, None)
+    assert [goal.tolist() for goal in agent.current_subgoals(carry)] == [[5, 5], [5, 5]]
     assert agent.observe(carry, step_to([1, 2, 5, 5]))[0].deciding.tolist() == [True, False]
     assert agent.observe(carry, step_to([1, 2, 5, 6]))[0].deciding.tolist() == [True, True]
 
@@ -164,7 +166,7 @@ def test_discrete_spaces_may_start_anywhere(agent):
 
 def test_features_of_each_kind_of_observation():
     space = Dict(a=Discrete(3, start=-1), b=MultiBinary(1), c=Box(-9, 2, (), int), d=Box(0, 9))
-    features = Features(Spec(Observations.of(space), Choices(0, 2)))
+    features = Features(Spec(Observations.of(space), DiscreteActions(0, 2)))
     found = features(Normaliser.empty(4), np.array([[1, 1, -2, 0.5]], np.float32))
     one_hot, binary, near_zero, numbers = [0, 0, 1], [1], [0, 0, 1, 1, 0], [-2, 0.5]
     assert found[0].tolist() == one_hot + binary + near_zero + numbers

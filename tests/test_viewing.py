@@ -14,8 +14,8 @@ from tiny import SMALL, TINY
 
 import tiers
 from tiers.cli import run_command
-from tiers.envs.palette import GOAL_COLOURS
-from tiers.viewing.groups import Seed
+from tiers.reports.groups import Seed
+from tiers.tasks.palette import GOAL_COLOURS
 
 SAVED = Path(__file__).parent / "saved_runs/format-1"
 

@@ -9,7 +9,7 @@ from probes import Counter, Fragile, Slow
 from tiny import SMALL, TINY, same_run
 
 import tiers
-from tiers.running.plan import make_plan
+from tiers.training.plan import make_plan
 
 TD3 = tiers.TD3(envs=2, **SMALL)
 
@@ -23,7 +23,7 @@ def test_workers_change_nothing_in_a_run(tmp_path):
 
 
 def test_a_slow_simulator_gets_every_core_and_a_quick_one_no_worker(monkeypatch):
-    monkeypatch.setattr("tiers.running.plan.usable_cores", lambda: 4)
+    monkeypatch.setattr("tiers.training.plan.usable_cores", lambda: 4)
 
     def workers(env, seeds):
         return make_plan(TD3, env, 10_000, seeds, 0, "auto").workers(None)

@@ -24,7 +24,7 @@ TINY = {
 }
 
 
-def same_run(first, second):
+def same_run(first, second, agent=None):
     """Every array of two runs' files, and their metrics but for the time."""
 
     def contents(run):
@@ -32,7 +32,9 @@ def same_run(first, second):
         arrays = [
             {k: v.tobytes() for k, v in safetensors.numpy.load_file(f).items()} for f in files
         ]
-        rows = sorted(tiers.load(run.folder).metrics, key=lambda row: (row["seed"], row["steps"]))
+        rows = sorted(
+            tiers.load(run.folder, agent).metrics, key=lambda row: (row["seed"], row["steps"])
+        )
         return arrays, [row | {"seconds": 0} for row in rows]
 
     return contents(first) == contents(second)

@@ -6,11 +6,9 @@ Names load on first use, so that `import tiers` and `tiers --help` do not wait f
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tiers.envs.goals import Goal
-from tiers.envs.registry import register_tasks
-from tiers.envs.subgoals import Subgoal
-from tiers.errors import OptionError, RunError, TaskError, TiersError, TrainingError
+from tiers.tasks.registry import register_tasks
 
+# For type checkers, the same as `_NAMES`.
 if TYPE_CHECKING:
     from tiers.agents.dqn import DQN
     from tiers.agents.hac import HAC
@@ -22,93 +20,92 @@ if TYPE_CHECKING:
     from tiers.agents.q import QLearning
     from tiers.agents.td3 import TD3
     from tiers.agents.tla import TLA
-    from tiers.envs.chain import Chain
-    from tiers.envs.courier import Courier
-    from tiers.envs.crafting import CraftingWorld, CraftingWorldScratch
-    from tiers.envs.four_rooms import FourRooms
-    from tiers.envs.protocol import JaxEnv, Outcome
+    from tiers.core.agent import Agent, Mean
+    from tiers.core.charts import Bars, Curves, Grid, Points
+    from tiers.core.env import JaxEnv, Outcome, Step
+    from tiers.core.options import option
+    from tiers.core.protocols import Guide
     from tiers.envs.signals import AddSignals
-    from tiers.running.policy import Policy
-    from tiers.running.run import Run, load
-    from tiers.running.training import Progress, resume, train
-    from tiers.viewing.progress import ProgressBar
-    from tiers.viewing.reporting import Report, report, study
-    from tiers.viewing.tensorboard import TensorBoard
-    from tiers.viewing.video import watch
+    from tiers.errors import AgentError, OptionError, RunError, TaskError, TiersError, TrainingError
+    from tiers.hierarchy.hindsight import (
+        goal_reward,
+        hindsight_action,
+        hindsight_goal,
+        subgoal_test,
+    )
+    from tiers.hierarchy.levels import Level
+    from tiers.learners.base import Learner, Transitions, repeat
+    from tiers.learners.epsilon_greedy import epsilon_greedy
+    from tiers.learners.optimizer import Optimizer
+    from tiers.learners.td3 import TD3Learner
+    from tiers.networks.adapters import build_network
+    from tiers.networks.mlp import MLP
+    from tiers.networks.normaliser import Normaliser
+    from tiers.replay.buffer import ReplayBuffer
+    from tiers.reports.progress import ProgressBar
+    from tiers.reports.reporting import Report, report, study
+    from tiers.reports.tensorboard import TensorBoard
+    from tiers.reports.video import watch
+    from tiers.runs.policy import Policy
+    from tiers.runs.run import Run, load
+    from tiers.spaces.actions import BoxActions, DiscreteActions
+    from tiers.spaces.goals import Goal
+    from tiers.spaces.subgoals import Subgoal
+    from tiers.tasks.classic.courier import Courier
+    from tiers.tasks.grid.chain import Chain
+    from tiers.tasks.grid.crafting import CraftingWorld, CraftingWorldScratch
+    from tiers.tasks.grid.four_rooms import FourRooms
+    from tiers.training.checking import check_agent
+    from tiers.training.train import Progress, resume, train
 
 __version__ = "0.1.0"
-__all__ = [
-    "DQN",
-    "HAC",
-    "HDQN",
-    "HIRO",
-    "PPO",
-    "TD3",
-    "TLA",
-    "AddSignals",
-    "Chain",
-    "Courier",
-    "CraftingWorld",
-    "CraftingWorldScratch",
-    "FourRooms",
-    "Goal",
-    "HierQ",
-    "JaxEnv",
-    "Needs",
-    "OptionError",
-    "Outcome",
-    "Policy",
-    "Progress",
-    "ProgressBar",
-    "QLearning",
-    "Report",
-    "Run",
-    "RunError",
-    "Subgoal",
-    "TaskError",
-    "TensorBoard",
-    "TiersError",
-    "TrainingError",
-    "load",
-    "report",
-    "resume",
-    "study",
-    "train",
-    "watch",
-]
 
-_HOMES = {
-    "HAC": "agents.hac",
-    "HIRO": "agents.hiro",
-    "TD3": "agents.td3",
-    "DQN": "agents.dqn",
-    "HDQN": "agents.hdqn",
-    "HierQ": "agents.hierq",
-    "QLearning": "agents.q",
-    "Chain": "envs.chain",
-    "CraftingWorld": "envs.crafting",
-    "CraftingWorldScratch": "envs.crafting",
-    "FourRooms": "envs.four_rooms",
-    "Needs": "agents.needs",
-    "PPO": "agents.ppo",
-    "TLA": "agents.tla",
-    "Courier": "envs.courier",
-    "AddSignals": "envs.signals",
-    "JaxEnv": "envs.protocol",
-    "Outcome": "envs.protocol",
-    "Policy": "running.policy",
-    "Run": "running.run",
-    "load": "running.run",
-    "Progress": "running.training",
-    "resume": "running.training",
-    "train": "running.training",
-    "ProgressBar": "viewing.progress",
-    "Report": "viewing.reporting",
-    "report": "viewing.reporting",
-    "study": "viewing.reporting",
-    "TensorBoard": "viewing.tensorboard",
-    "watch": "viewing.video",
+_NAMES = {
+    "agents.dqn": "DQN",
+    "agents.hac": "HAC",
+    "agents.hdqn": "HDQN",
+    "agents.hierq": "HierQ",
+    "agents.hiro": "HIRO",
+    "agents.needs": "Needs",
+    "agents.ppo": "PPO",
+    "agents.q": "QLearning",
+    "agents.td3": "TD3",
+    "agents.tla": "TLA",
+    "core.agent": "Agent Mean",
+    "core.charts": "Bars Curves Grid Points",
+    "core.env": "JaxEnv Outcome Step",
+    "core.options": "option",
+    "core.protocols": "Guide",
+    "envs.signals": "AddSignals",
+    "errors": "AgentError OptionError RunError TaskError TiersError TrainingError",
+    "hierarchy.hindsight": "goal_reward hindsight_action hindsight_goal subgoal_test",
+    "hierarchy.levels": "Level",
+    "learners.base": "Learner Transitions repeat",
+    "learners.epsilon_greedy": "epsilon_greedy",
+    "learners.optimizer": "Optimizer",
+    "learners.td3": "TD3Learner",
+    "networks.adapters": "build_network",
+    "networks.mlp": "MLP",
+    "networks.normaliser": "Normaliser",
+    "replay.buffer": "ReplayBuffer",
+    "reports.progress": "ProgressBar",
+    "reports.reporting": "Report report study",
+    "reports.tensorboard": "TensorBoard",
+    "reports.video": "watch",
+    "runs.policy": "Policy",
+    "runs.run": "Run load",
+    "spaces.actions": "BoxActions DiscreteActions",
+    "spaces.goals": "Goal",
+    "spaces.subgoals": "Subgoal",
+    "tasks.classic.courier": "Courier",
+    "tasks.grid.chain": "Chain",
+    "tasks.grid.crafting": "CraftingWorld CraftingWorldScratch",
+    "tasks.grid.four_rooms": "FourRooms",
+    "training.checking": "check_agent",
+    "training.train": "Progress resume train",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

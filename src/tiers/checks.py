@@ -12,18 +12,21 @@ from tiers.errors import OptionError, suggest
 
 def number(name: str, value: Any, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
-        raise OptionError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+        raise OptionError(f"{name} must be a number{_range(low, high, 'g')}, not {value!r}.")
     return float(value)
 
 
 def whole_number(name: str, value: Any, low: float, high: float) -> int:
     """Takes `3e4` as well as `30000`."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and low <= value <= high and value == int(value)):
-        raise OptionError(
-            f"{name} must be a whole number from {low:,.0f} to {high:,.0f}, not {value!r}."
-        )
+    if not (is_number and low <= value <= high and value % 1 == 0):
+        limits = _range(low, high, ",.0f")
+        raise OptionError(f"{name} must be a whole number{limits}, not {value!r}.")
     return int(value)
+
+
+def _range(low: float, high: float, style: str) -> str:
+    return f" from {low:{style}} to {high:{style}}" * math.isfinite(min(-low, high))
 
 
 def known_names(complaint: str, names: Iterable[Any], known: Collection[str]) -> None:

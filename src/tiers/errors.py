@@ -21,6 +21,10 @@ class TaskError(TiersError):
     """The environment cannot be found, or does not suit the agent."""
 
 
+class AgentError(TiersError):
+    """An agent does not do what the drivers ask of it."""
+
+
 class RunError(TiersError):
     """A run folder cannot be written or read."""
 

@@ -34,7 +34,9 @@ def look_up(agent: str, env: str | None, chosen: dict[str, Any]) -> tuple[dict[s
     options: dict[str, Any] = {}
     steps = None
     for preset in all_presets():
-        if (preset.agent, preset.env) == (agent, env) and preset.when.items() <= chosen.items():
+        if (preset.agent, preset.env) == (agent, env) and all(
+            chosen.get(k) == v for k, v in preset.when.items()
+        ):
             options |= preset.options
             steps = preset.steps or steps
     return options, steps

@@ -1,38 +1,43 @@
 """Hierarchical actor-critic (Levy, Konidaris, Platt and Saenko, arXiv 1712.00948).
 
 The paper's recursion runs here as two sweeps a step: `act` goes down the levels and `observe` goes
-up. Replay holds what happened, and `sample` makes the three kinds of transition from it.
+up. Replay holds what happened, and `relabelled` makes the three kinds of transition from it.
+
+The rest is in hierarchy/attempts.py (when a level's turn ends), hierarchy/hindsight.py (those
+transitions), hierarchy/goal_levels.py (what a level sees) and learners/td3.py (how it learns).
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, final
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers import chance
-from tiers.agents.actor_critic import Acting, ActorCritic, Exploration
-from tiers.agents.attempts import (
-    attempt_metrics,
-    from_below,
-    measure_attempts,
-    natural_horizon,
-    sweep_up,
-)
-from tiers.agents.base import Means
-from tiers.agents.goal_levels import GoalLevels
-from tiers.agents.options import inherited, option
-from tiers.agents.subgoal_setting import SubgoalSetting, by_level
+from tiers.core import random
+from tiers.core.agent import Agent, Metrics
+from tiers.core.charts import Chart
+from tiers.core.env import Step
+from tiers.core.options import option
+from tiers.core.protocols import Guide
+from tiers.core.shared_options import Activation, Widths, shared
 from tiers.envs.goal_fitting import fit_end_goal, fit_subgoal
-from tiers.envs.protocol import Step
 from tiers.envs.task import Task
-from tiers.learners.normaliser import Normaliser
-from tiers.learners.td3 import TD3Learner, Transitions
-from tiers.memory.attempt_ring import AttemptReplay
-from tiers.memory.ring import Rings
+from tiers.hierarchy.attempts import from_below, natural_horizon, sweep_up
+from tiers.hierarchy.goal_levels import GoalLevels, unstalled
+from tiers.hierarchy.hindsight import goal_reward, hindsight_action, hindsight_goal, subgoal_test
+from tiers.hierarchy.levels import Level, learners_of, listed, lower_options, read_levels
+from tiers.hierarchy.reporting import GOAL_HINTS, level_charts, measure_attempts
+from tiers.learners.base import Learner, Transitions
+from tiers.learners.stack import Stack, StackParameters, StackState
+from tiers.networks.normaliser import Normaliser
+from tiers.replay.attempts import AttemptBuffer, cut_off
+from tiers.replay.buffer import ReplayState, below
+from tiers.spaces.goals import Goal
+from tiers.spaces.observations import Observations
 
 
 class Carry(NamedTuple):
@@ -66,157 +71,201 @@ class Record(NamedTuple):
 
 
 class Records(NamedTuple):
-    rows: Record
+    tries: Record  # by level
     valid: Array  # the level's action finished on this step
     closes: Array  # and so did its attempt
     held: Array  # its subgoal held already when it was proposed
 
 
-class Dice(NamedTuple):
-    """One step's chance, for each level."""
-
-    exploration: Exploration
-    tests: Array
-
-
-@final
 @dataclass(frozen=True, kw_only=True)
-class HAC(SubgoalSetting):
+class HAC(Agent):
     """Levels that each set subgoals for the one below, and learn together by hindsight."""
 
     name = "hac"
     uses_reward = False
 
-    levels: int = option(2, "levels in the hierarchy; 1 is flat DDPG with hindsight", 1, 6)
+    levels: int | Sequence[Level] = option(
+        2,
+        "how many (k), where 1 is flat DDPG with hindsight; or a list of tiers.Level",
+        read=read_levels,
+    )
     horizon: int | None = option(
-        None, "tries in an attempt; from the time limit if unset", 1, 10**4
+        None, "tries in an attempt (H); from the time limit if unset", 1, 10**4
     )
     relative_subgoals: bool = option(True, "propose a subgoal as a move from the present state")
+    reach: float = option(0.35, "the furthest that a subgoal lies, in half ranges", 0.001, 2)
 
     practice: bool = option(True, "where success does not end the episode, train on other goals")
     hindsight_actions: bool = option(True, "replay the subgoal that was really reached")
     hindsight_goals: bool = option(True, "replay attempts with goals that they did reach")
     subgoal_testing: bool = option(True, "penalise subgoals that the level below misses")
-    hindsight_share: float = option(0.5, "share of a batch that gets a hindsight goal")
-    proposal_share: float = option(0.7, "how often a missed subgoal is replayed as proposed")
+    hindsight_share: float = option(0.5, "share of a batch that gets a hindsight goal", 0, 1)
+    proposal_share: float = option(0.7, "how often a missed subgoal is replayed as proposed", 0, 1)
     earlier_goals: bool = option(False, "draw hindsight goals from before a step as well as after")
-    test_rate: float = option(0.3, "share of subgoals that are tested")
-    penalty_share: float = option(0.02, "how often a missed test is replayed as its penalty")
+    test_rate: float = option(0.3, "share of subgoals that are tested (lambda)", 0, 1)
+    penalty_share: float = option(0.02, "how often a missed test is replayed as its penalty", 0, 1)
 
-    discount: float = option(0.98, "weight of the next step's value at level 0", 0, 0.9999)
+    discount: float = option(0.98, "weight of the next step's value at level 0 (gamma)", 0, 0.9999)
     subgoal_discount: float | None = option(
         None, "the same above; 1 - 1/horizon if unset", 0, 0.9999
     )
     squash_values: bool = option(False, "bound every value to [-horizon, 0] by a sigmoid")
 
-    batch: int = inherited(ActorCritic, "batch", 64)
-    updates_per_step: float = inherited(ActorCritic, "updates_per_step", 0.25)
-    warmup: int = inherited(ActorCritic, "warmup", 200)
-    actor_learning_rate: float = inherited(ActorCritic, "actor_learning_rate", 3e-3)
-    critic_learning_rate: float = inherited(ActorCritic, "critic_learning_rate", 3e-3)
-    decay_updates: int = inherited(ActorCritic, "decay_updates", 20_000)
-    critics: int = inherited(ActorCritic, "critics", 1)
-    target_rate: float = inherited(ActorCritic, "target_rate", 0.1)
-    target_noise: float = inherited(ActorCritic, "target_noise", 0.0)
-    policy_delay: int = inherited(ActorCritic, "policy_delay", 1)
-    action_penalty: float = inherited(ActorCritic, "action_penalty", 1e-3)
-    random_actions: float = inherited(ActorCritic, "random_actions", 0.1)
+    goal: Goal | None = shared("goal")
+    subgoal: Goal | None = shared("subgoal")
+    subgoal_updates_per_step: float = shared("subgoal_updates_per_step")
+    subgoal_noise: float = shared("subgoal_noise")
+    random_subgoals: float = shared("random_subgoals")
+    stall: float = shared("stall")
+    frozen_levels: int = shared("frozen_levels")
+    learner: Learner | None = shared("learner")
+    hidden: Widths = shared("hidden")
+    activation: Activation = shared("activation")
+    layer_norm: bool = shared("layer_norm")
+    network: Any = shared("network")
+    optimizer: Any = shared("optimizer")
+    decay_updates: int = shared("decay_updates", 20_000)
+    averaging: float = shared("averaging")
+    batch: int = shared("batch", 64)
+    updates_per_step: float = shared("updates_per_step", 0.25)
+    early_updates: int = shared("early_updates")
+    warmup: int = shared("warmup", 200)
+    replay: int = shared("replay")
+    target_rate: float = shared("target_rate", 0.1)
+    actor_layer_norm: bool = shared("actor_layer_norm")
+    actor_learning_rate: float = shared("actor_learning_rate", 3e-3)
+    critic_learning_rate: float = shared("critic_learning_rate", 3e-3)
+    critics: int = shared("critics", 1)
+    target_noise: float = shared("target_noise", 0.0)
+    policy_delay: int = shared("policy_delay", 1)
+    action_penalty: float = shared("action_penalty", 1e-3)
+    noise: float = shared("noise")
+    random_actions: float = shared("random_actions", 0.1)
 
     def resolved(self, task: Task) -> dict[str, Any]:
-        goal = fit_end_goal(self.goal, task)
-        subgoal = fit_subgoal(self.subgoal or goal, task)
-        horizon = self.horizon or natural_horizon(task.time_limit, self.levels, 1)
-        discount = 1 - 1 / horizon if self.subgoal_discount is None else self.subgoal_discount
-        return {"goal": goal, "subgoal": subgoal, "horizon": horizon, "subgoal_discount": discount}
+        *lower, top = listed(self.levels)
+        goal = fit_end_goal(top.goal or self.goal, task)
+        horizon = self.horizon or natural_horizon(task.time_limit, len(lower) + 1, 1)
+        options = {
+            "goal": goal,
+            "subgoal": fit_subgoal(self.subgoal or goal, task),
+            "horizon": horizon,
+        }
+        if isinstance(self.levels, int):
+            discount = 1 - 1 / horizon if self.subgoal_discount is None else self.subgoal_discount
+            return options | {"subgoal_discount": discount}
+        lower = [
+            replace(level, goal=level.goal and fit_subgoal(level.goal, task)) for level in lower
+        ]
+        return options | {"levels": (*lower, replace(top, goal=None))}
+
+    @cached_property
+    def fitted_levels(self) -> list[Any]:
+        """Lowest first, each with its goal space, horizon and discount."""
+        levels = []
+        for index, level in enumerate(given := listed(self.levels)):
+            level = level.over(
+                goal=self.goal if index == len(given) - 1 else self.subgoal,
+                horizon=self.horizon,
+                discount=self.subgoal_discount if index else self.discount,
+            )
+            levels.append(level.over(discount=1 - 1 / (level.horizon or 1)))
+        return levels
 
     @cached_property
     def geometry(self) -> GoalLevels:
-        goals = [self.subgoal] * (self.levels - 1) + [self.goal]
+        goals = [level.goal for level in self.fitted_levels]
         return GoalLevels(goals, self.spec, self.reach if self.relative_subgoals else None)
 
-    @cached_property
-    def learner(self) -> TD3Learner:
-        sizes = self.geometry.input_size, self.geometry.width
-        return self._learner(*sizes, "squashed" if self.squash_values else "clipped")
+    @property
+    def layout(self) -> Observations:
+        return self.geometry.layout
 
     @cached_property
-    def memory(self) -> AttemptReplay[Record]:
+    def stack(self) -> Stack:
+        # Rewards are scaled so that every level's values lie in [-1, 0].
+        learners = learners_of(self, self.fitted_levels, (-1, 0), squashed=self.squash_values)
+        rates = self.updates_per_step, *[self.subgoal_updates_per_step] * (len(learners) - 1)
+        return Stack(self, learners, rates, self.geometry.width)
+
+    @cached_property
+    def buffer(self) -> AttemptBuffer[Record]:
         observation, goal, action, flag = (leaf[0] for leaf in self.start()[:4])
         example = Record(observation, goal, action, observation, *[flag] * 4)
-        return AttemptReplay(example, self.levels, self.envs, self.capacity)
+        return AttemptBuffer.of(self, example, len(self.fitted_levels))
 
-    @property
-    def depth(self) -> int:
-        return self.levels
+    def init(self, generator: np.random.Generator) -> tuple[StackState, ReplayState]:
+        return self.stack.init(generator), self.buffer.init()
 
-    @property
-    def value_bounds(self) -> tuple[tuple[float, float], ...]:
-        return ((-1, 0),) * self.levels
-
-    def lower_options(self, levels: int) -> dict[str, Any]:
-        names = ["squash_values", "discount"]
-        if levels > 1:
-            names += ["horizon", "relative_subgoals", "reach", "subgoal_discount"]
-        return super().lower_options(levels) | {name: getattr(self, name) for name in names}
+    def policy_parameters(self, learners: StackState, *, training: bool) -> StackParameters:
+        return self.stack.policy_parameters(learners, training=training)
 
     def start(self) -> Carry:
-        levels, width = self.levels, self.geometry.width
-        sizes = self.spec.observations.size, width, width
-        vectors = [np.zeros((levels, size), np.float32) for size in sizes]
+        levels, width = len(self.fitted_levels), self.geometry.width
+        vectors = [
+            np.zeros((levels, size), np.float32) for size in (self.layout.size, width, width)
+        ]
         counters = np.zeros(levels, bool), np.zeros(levels, np.int32), np.ones(levels, bool)
         aim = Aim._make((np.zeros(width, np.float32), np.zeros((), bool)))
         return Carry._make((*vectors, *counters, aim))
 
     def act(
-        self, acting: Acting, carry: Carry, observation: Array, key: Any
+        self, parameters: StackParameters, carry: Carry, observation: Array, key: Any
     ) -> tuple[Carry, Array]:
-        def decide(above: tuple[Array, Any], level: Any) -> tuple[tuple[Array, Any], Carry]:
-            goal, under_test = above
-            actor, space, own, dice = level
-            action = self.propose(acting.normaliser, actor, space, observation, goal)
-            tested = under_test
-            if dice is not None:
-                action = jnp.where(under_test, action, dice.exploration(action))
-                tested = under_test | dice.tests
+        """From the top down, each level proposes, and keeps that if it needs a decision."""
+        geometry, stack = self.geometry, self.stack
+
+        def decide(above: tuple[Array, Any], level: Any, actor: Any, row: Any) -> tuple[Any, Carry]:
+            (goal, under_test), (own, noise, tests) = above, row
+            inputs = geometry.inputs(parameters.normaliser, level, observation[None], goal[None])
+            [action], tested = stack.act(level, actor, inputs), under_test
+            if noise is not None:
+                exploring = stack.explore(level, actor, inputs, action, noise)
+                action, tested = jnp.where(under_test, action, exploring), under_test | tests
             new = own._replace(observation=observation, goal=goal, action=action, tested=tested)
-            kept = jax.tree.map(lambda new, old: jnp.where(own.deciding, new, old), new, own)
-            subgoal = self.geometry.subgoals(kept.observation[None], kept.action[None])[0]
+            kept = jax.tree.map(partial(jnp.where, own.deciding), new, own)
+            [subgoal] = geometry.subgoals(level, kept.observation[None], kept.action[None])
             return (subgoal, kept.tested), kept
 
-        dice = None if key is None else self.roll(acting, key)
-        aim = Aim(goal := self.geometry.end_goal(observation), jnp.asarray(False))
+        noise, tests = (None, None) if key is None else self.sample_exploration(parameters, key)
+        aim = Aim(goal := geometry.end_goal(observation), jnp.asarray(False))
         if key is not None and self.practice:
-            # Sitting on the goal would fill replay with rows that teach nothing.
-            drawn = self.geometry.any_end_goal(chance.fold_in(key, 2))
+            # Sitting on the goal would fill replay with transitions that teach nothing.
+            drawn = geometry.any_end_goal(random.fold_in(key, 2))
             opening = carry.deciding[-1] & (carry.tries[-1] == 0)
             aim = aim._replace(practising=carry.aim.practising)
             goal = jnp.where(aim.practising, jnp.where(opening, drawn, carry.goal[-1]), goal)
-        levels = acting.actors, self.geometry.spaces, carry._replace(aim=None), dice
-        last = carry.observation[0], observation, carry.action[0]
-        _, carry = jax.lax.scan(decide, (goal, np.False_), levels, reverse=True)
-        action = self.unstalled(acting.normaliser, *last, carry.action[0])
+        last, rows = (
+            (carry.observation[0], observation, carry.action[0]),
+            (carry._replace(aim=None), noise, tests),
+        )
+        _, carry = stack.scan(decide, (goal, np.False_), parameters.actors, rows, reverse=True)
+        action = unstalled(self.stall, parameters.normaliser, *last, carry.action[0])
         actions = jnp.concatenate([action[None], carry.action[1:]])
         return carry._replace(action=actions, aim=aim), action[: self.spec.actions.size]
 
-    def roll(self, acting: Acting, key: Array) -> Dice:
-        keys = chance.split(key)
-        bits = chance.bits(keys[1], self.levels)
+    def sample_exploration(self, parameters: StackParameters, key: Array) -> tuple[Any, Array]:
+        """For each level, its noise, and whether it tests the subgoal that it sets."""
+        keys = random.split(key)
+        bits = random.bits(keys[1], len(self.fitted_levels))
         tests = _happens(bits, self.test_rate * self.subgoal_testing)
-        return Dice(self.exploration(acting, keys[0]), tests)
+        return self.stack.sample_noise(parameters, keys[0]), tests
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
-        spaces, level = self.geometry.spaces, np.arange(self.levels)
+        """From the bottom up, a level whose try has finished records it."""
+        geometry, level = self.geometry, np.arange(len(self.fitted_levels))
         seen = jnp.broadcast_to(step.observation, carry.observation.shape)
-        reached = spaces.holds(seen, carry.goal)
+        reached = geometry.spaces.holds(seen, carry.goal)
         task_goal, practising = carry.aim
-        success = self.is_success(step, reached[-1] & ~practising)
-        reached = jnp.where((level == level[-1]) & ~practising, success, reached)
         pursued = jnp.where(practising, task_goal, carry.goal[-1])
-        moved = self.geometry.goal_moved(step.observation, pursued)
+        success, failed = geometry.outcome(step, pursued, reached[-1] & ~practising)
+        reached = jnp.where((level == level[-1]) & ~practising, success, reached)
+        moved = geometry.goal_moved(step.observation, pursued)
 
+        horizons = np.array([level.horizon for level in self.fitted_levels], np.int32)
         interrupted = step.terminated | step.truncated | moved
-        stopped, closes, valid, tries = sweep_up(reached, interrupted, carry.tries, self.horizon)
-        rows = Record(
+        stopped, closes, valid, tries = sweep_up(reached, interrupted, carry.tries, horizons)
+        record = Record(
             carry.observation,
             carry.goal,
             carry.action,
@@ -224,78 +273,116 @@ class HAC(SubgoalSetting):
             reached,
             carried_out=from_below(reached, True),
             missed=carry.tested & from_below(closes & ~stopped, False),
-            failed=jnp.broadcast_to(self.is_failure(step, success, pursued), self.levels),
+            failed=jnp.broadcast_to(failed, len(level)),
         )
-        held = spaces.holds(jnp.roll(carry.observation, -1, 0), carry.goal)
+        held = geometry.spaces.holds(jnp.roll(carry.observation, -1, 0), carry.goal)
         aim = Aim(task_goal, jnp.where(closes[-1], success & ~moved, practising))
         carry = carry._replace(tries=tries, deciding=valid, aim=aim)
-        return carry, Records(rows, valid, closes, held)
+        return carry, Records(record, valid, closes, held)
 
-    def store(self, memory: Rings, records: Records) -> Rings:
-        return self.memory.extend(memory, records.rows, records.valid, records.closes)
+    def store(self, replay: ReplayState, records: Records) -> ReplayState:
+        return self.buffer.extend(replay, records.tries, records.valid, records.closes)
+
+    def learn(
+        self, learners: StackState, replay: ReplayState, steps: Array, key: Array
+    ) -> tuple[StackState, Metrics]:
+        learners = self.stack.with_statistics(learners, self.buffer.newest(replay, self.rollout))
+        sample = partial(self.sample, learners.normaliser, replay)
+        return self.stack.learn(learners, sample, replay.written.max(1) > 0, steps, key)
 
     def sample(
-        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array
-    ) -> tuple[Transitions, Array]:
-        geometry, space = self.geometry, self.geometry.space(level)
-        rows, reward, discount = self.relabelled(rings, level, key)
-        # Scaled so that every level's values lie in [-1, 0].
-        batch = Transitions(
-            inputs=geometry.inputs(normaliser, space, rows.observation, rows.goal),
-            action=rows.action,
-            reward=reward / -self._lowest_value(level),
+        self, normaliser: Normaliser, replay: ReplayState, level: Any, key: Array
+    ) -> Transitions:
+        tries, reward, discount = self.relabelled(replay, level, key)
+        return Transitions(
+            inputs=self.geometry.inputs(normaliser, level, tries.observation, tries.goal),
+            action=tries.action,
+            reward=reward / -self.lowest_value(level),
             discount=discount,
-            next_inputs=geometry.inputs(normaliser, space, rows.next_observation, rows.goal),
+            next_inputs=self.geometry.inputs(normaliser, level, tries.next_observation, tries.goal),
         )
-        return batch, geometry.used_actions(level)
 
-    def relabelled(self, rings: Rings, level: Array, key: Array) -> tuple[Record, Array, Array]:
-        """A batch of rows with the goals and actions to learn from; their rewards and discounts."""
-        memory, geometry, space = self.memory, self.geometry, self.geometry.space(level)
-        row_bits, goal_bits, *coins = chance.bits(key, 5, self.batch)
-        place = memory.draw(rings, level, row_bits)
-        rows = memory.read(rings, place)
+    def relabelled(
+        self, replay: ReplayState, level: Any, key: Array
+    ) -> tuple[Record, Array, Array]:
+        """Tries with the goals and actions to learn from; and their rewards and discounts."""
+        buffer, space = self.buffer, self.geometry.space(level)
+        try_bits, goal_bits, *draws = random.bits(key, 5, self.batch)
+        place = buffer.draw(replay, level, try_bits)
+        tries = buffer.read(replay, place)
 
         if self.hindsight_goals:
-            other = memory.draw_from_attempt(rings, place, goal_bits, self.earlier_goals)
-            goal = space.achieved(memory.read(rings, other).next_observation)
-            reached = space.holds(rows.next_observation, goal)
-            chosen = _happens(coins[0], self.hindsight_share)
-            rows = rows._replace(
-                goal=jnp.where(chosen[:, None], goal, rows.goal),
-                reached=jnp.where(chosen, reached, rows.reached),
+            first, last = buffer.attempt_of(replay, place)
+            other = place._replace(row=self.hindsight_try(first, place.row, last, goal_bits))
+            later = space.achieved(buffer.read(replay, other).next_observation)
+            arrival, chosen = (
+                space.holds(tries.next_observation, later),
+                _happens(draws[0], self.hindsight_share),
             )
+            goal, reached = hindsight_goal(tries.goal, tries.reached, later, arrival, chosen)
+            tries = tries._replace(goal=goal, reached=reached)
 
-        penalised = rows.missed & _happens(coins[1], self.penalty_share)
-        if self.hindsight_actions and self.levels > 1:
-            arrival = geometry.subgoal_space.achieved(rows.next_observation)
-            real = geometry.actions(rows.observation, arrival)
+        penalised = tries.missed & _happens(draws[1], self.penalty_share)
+        if self.hindsight_actions and len(self.fitted_levels) > 1:
+            achieved = self.geometry.move(level, tries.observation, tries.next_observation)
             # In hindsight no subgoal lies behind a wall, so only proposals show that those fail.
-            as_proposed = rows.carried_out | penalised | _happens(coins[2], self.proposal_share)
-            rows = rows._replace(action=jnp.where(as_proposed[:, None], rows.action, real))
+            as_proposed = tries.carried_out | penalised | _happens(draws[2], self.proposal_share)
+            tries = tries._replace(action=hindsight_action(tries.action, achieved, as_proposed))
 
-        # Merely ending the bootstrap at a failure would make crashing the cheapest way out.
-        worst = penalised | (rows.failed & ~rows.reached)
-        reward = jnp.where(worst, self._lowest_value(level), rows.reached - np.float32(1))
-        discount = by_level(level, self.discount, self.subgoal_discount)
-        return rows, reward, discount * ~(worst | rows.reached)
+        discount = jnp.array([own.discount for own in self.fitted_levels], np.float32)[level]
+        reward, discount = goal_reward(
+            tries.reached, tries.failed, discount, self.lowest_value(level)
+        )
+        return tries, *subgoal_test(reward, discount, penalised, self.lowest_value(level))
 
-    def _lowest_value(self, level: Array) -> Array:
+    def hindsight_try(self, first: Array, own: Array, last: Array, bits: Array) -> Array:
+        """For each try `own`, which of its attempt's gives it a goal. `bits` are random uint32."""
+        start = first if self.earlier_goals else own
+        return start + below(bits, last - start + 1)
+
+    def lowest_value(self, level: Any) -> Array:
         """That of never arriving. Any higher, and far goals would all look alike."""
-        if self.squash_values:
-            return -by_level(level, self.horizon, self.horizon)
-        upper: Any = self.subgoal_discount
-        return -by_level(level, 1 / (1 - self.discount), 1 / (1 - upper))
+        sizes = [
+            x.horizon if self.squash_values else 1 / (1 - x.discount) for x in self.fitted_levels
+        ]
+        return -jnp.array(sizes, np.float32)[level]
+
+    def measure(self, records: Records) -> Metrics:
+        return measure_attempts(records.closes, records.tries.reached, records.held)
+
+    # The rest is for resuming, reuse, films, reports and the diagnosis.
+
+    def close_episodes(self, replay: ReplayState) -> ReplayState:
+        return cut_off(replay)
+
+    def lower_options(self, saved: "HAC", levels: int) -> dict[str, Any]:
+        names = ["squash_values", "discount"]
+        names += ["horizon", "relative_subgoals", "reach", "subgoal_discount"] * (levels > 1)
+        return lower_options(self, saved, levels, names)
+
+    def adopt(self, learners: StackState, saved: StackState, levels: int) -> StackState:
+        return self.stack.adopt(learners, saved, levels)
+
+    def current_subgoals(self, carry: Carry) -> tuple[np.ndarray, ...]:
+        return self.geometry.unpadded(carry.goal)
+
+    def goal_indices(self, level: int, subgoal: Any) -> np.ndarray:
+        return self.geometry.spaces.positions[level, : len(subgoal)]
+
+    def counts(self, learners: StackState, replay: ReplayState) -> dict[str, Any]:
+        return self.geometry.recent_subgoals(self.buffer, replay)
+
+    def charts(self, experience: dict[str, Any]) -> list[Chart]:
+        return level_charts(len(self.fitted_levels), experience.get("subgoals"))
 
     @property
-    def record_metrics(self) -> tuple[str, ...]:
-        return attempt_metrics(self.levels)
+    def at_target(self) -> Any:
+        return self.geometry.at_end_goal if self.geometry.has_own_target else None
 
-    def measure(self, records: Records) -> Means:
-        return measure_attempts(records.closes, records.rows.reached, records.held)
-
-    def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
-        return self.geometry.unpadded(carry.goal)
+    @property
+    def guide(self) -> Guide:
+        depth = len(listed(self.levels))
+        return Guide(depth, GOAL_HINTS, [(-1, 0)] * depth)
 
 
 def _happens(bits: Array, probability: float) -> Array:

@@ -6,29 +6,53 @@ of actions still needed. Level 0 starts optimistic, at 1, and the levels above a
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers import chance
-from tiers.agents.attempts import attempt_metrics, measure_attempts, natural_horizon, sweep_up
-from tiers.agents.base import Means
-from tiers.agents.discrete import Discrete, choose
-from tiers.agents.options import inherited, option
-from tiers.agents.reusable import Reusable
-from tiers.agents.tables import check_table
-from tiers.envs.protocol import Step
-from tiers.envs.spaces import Observations
-from tiers.envs.states import States, goal_columns
-from tiers.envs.subgoals import State
+from tiers.core import random
+from tiers.core.agent import Agent, Mean, Metrics
+from tiers.core.charts import Chart
+from tiers.core.env import Step
+from tiers.core.options import option
+from tiers.core.protocols import Guide
+from tiers.core.shared_options import shared
 from tiers.envs.task import Task
 from tiers.errors import OptionError, TaskError
-from tiers.learners.tabular import SubgoalTable, in_turn, towards
-from tiers.memory.ring import Replay, Rings
+from tiers.hierarchy.attempts import natural_horizon, sweep_up
+from tiers.hierarchy.reporting import level_charts, measure_attempts
+from tiers.learners.epsilon_greedy import EPSILON_HINTS, annealed_epsilon, epsilon_greedy
+from tiers.learners.tables import Change, in_turn, towards
+from tiers.replay.buffer import ReplayBuffer, ReplayState
+from tiers.replay.visits import Visits, counts_chart, visit_charts
+from tiers.spaces.actions import DiscreteActions
+from tiers.spaces.observations import Observations
+from tiers.spaces.states import States, check_table, goal_columns
+from tiers.spaces.subgoals import State, as_state
 
 _LONGEST_TRAIL = 10_000
+
+
+class SubgoalTable(NamedTuple):
+    """A table whose actions are states. Searching a row costs too much, so the best is kept."""
+
+    values: Any  # [states, subgoals, goals]
+    best_value: Any  # [states, goals]
+    best: Any  # the subgoal that has it, or -1 while none has any value
+
+    def changes(self, states: Array, subgoal: Array, target: Array, rate: float) -> "SubgoalTable":
+        """For one subgoal, several states and every goal."""
+        change, _ = towards(self.values, (states, subgoal), target[None], rate)
+        best_value, best = self.best_value[states], self.best[states]
+        # If the best one falls, a better one takes over when it is next updated.
+        leads = (change.values > best_value) | (best == subgoal)
+        return SubgoalTable(
+            change,
+            Change((states,), jnp.where(leads, change.values, best_value)),
+            Change((states,), jnp.where(leads, subgoal, best)),
+        )
 
 
 class Learners(NamedTuple):
@@ -39,7 +63,7 @@ class Learners(NamedTuple):
     pursued: Array  # steps spent on each subgoal, by the level that pursued it
 
 
-class Acting(NamedTuple):
+class Parameters(NamedTuple):
     shortfall: Array
     best: tuple[Array, ...]
     epsilon: Array
@@ -63,36 +87,38 @@ class Record(NamedTuple):
 
 
 class Records(NamedTuple):
-    row: Record
+    record: Record
     reached: Array
     closes: Array
     held: Array
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
-class HierQ(Reusable, Discrete):
+class HierQ(Agent):
     """Tables that each name a state for the level below to reach, and learn every goal at once."""
 
     name = "hierq"
     uses_reward = False
     tabular = True
-    mends: ClassVar = Discrete.mends | {"unreached": "a longer --horizon, or a lower --epsilon"}
+    action_kinds = (DiscreteActions,)
 
     levels: int = option(2, "levels in the hierarchy; 1 is flat Q-learning of all goals", 1, 4)
     horizon: int | None = option(None, "tries in an attempt; from the time limit if unset", 1, 1000)
-    target: State | None = option(None, "the state to reach, if there is no desired_goal")
-    learning_rate: float = option(0.5, "the share of an error that an update mends")
+    target: State | None = option(
+        None, "the state to reach, if there is no desired_goal", read=as_state
+    )
+    learning_rate: float = option(0.5, "the share of an error that an update mends", 0, 1)
 
-    rollout: int = inherited(Discrete, "rollout", 2)
-    discount: float = inherited(Discrete, "discount", 0.9)
-    epsilon: float = inherited(Discrete, "epsilon", 0.1)
-    epsilon_steps: int = inherited(Discrete, "epsilon_steps", 1000)
+    discount: float = shared("discount", 0.9)
+    epsilon: float = shared("epsilon", 0.1)
+    epsilon_steps: int = shared("epsilon_steps", 1000)
+    rollout: int = shared("rollout", 2)
+    frozen_levels: int = shared("frozen_levels")
 
     def resolved(self, task: Task) -> dict[str, Any]:
         states, goals = _states_and_goals(task.spec.observations.numbered)
         widths = task.spec.actions.size + (self.levels - 1) * (goals.count + 2)
-        check_table(self.name, task, states, states.count * goals.count * widths)
+        check_table(self.name, task.name, states, states.count * goals.count * widths)
         if self.target is None and not len(goal_columns(task.spec.observations.numbered)[1]):
             raise TaskError(
                 f"{task.name} has no goal to pursue. Name a state, as in target=47 or --target 47, "
@@ -112,6 +138,14 @@ class HierQ(Reusable, Discrete):
             )
         return {"horizon": horizon}
 
+    @property
+    def layout(self) -> Observations:
+        return self.spec.observations.numbered
+
+    @cached_property
+    def visits(self) -> Visits:
+        return Visits(self.layout)
+
     @cached_property
     def states(self) -> States:
         return _states_and_goals(self.layout)[0]
@@ -121,27 +155,19 @@ class HierQ(Reusable, Discrete):
         return _states_and_goals(self.layout)[1]
 
     @cached_property
-    def memory(self) -> Replay[Record]:
+    def buffer(self) -> ReplayBuffer[Record]:
         trail, action, goals, *_ = self.start()
         example = trail, action, np.zeros(self.layout.size, np.float32), np.False_, goals
-        return Replay(Record._make(example), 1, self.envs, self.rollout)
+        return ReplayBuffer(Record._make(example), self.envs, self.rollout)
 
-    @property
-    def depth(self) -> int:
-        return self.levels
-
-    @property
-    def success_metric(self) -> str:
-        return "success" if self.target is None else f"reached_{self.levels - 1}"
-
-    def lower_options(self, levels: int) -> dict[str, Any]:
-        return {"discount": self.discount} | ({"horizon": self.horizon} if levels > 1 else {})
+    def lower_options(self, saved: "HierQ", levels: int) -> dict[str, Any]:
+        return {"discount": saved.discount} | ({"horizon": saved.horizon} if levels > 1 else {})
 
     def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:
         upper = *saved.upper[: levels - 1], *learners.upper[levels - 1 :]
         return learners._replace(shortfall=saved.shortfall, upper=upper)
 
-    def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
+    def init(self, generator: np.random.Generator) -> tuple[Learners, ReplayState]:
         states, goals = self.states.count, self.goals.count
 
         def upper() -> SubgoalTable:
@@ -152,11 +178,13 @@ class HierQ(Reusable, Discrete):
         shortfall = np.zeros((states, self.spec.actions.size, goals), np.float32)
         tables = shortfall, tuple(upper() for _ in range(1, self.levels))
         pursued = np.zeros((self.levels - 1, goals), np.int32)
-        arrays = *tables, np.ones((), np.float32), self.no_visits(), pursued
-        return Learners._make(arrays), self.memory.init()
+        arrays = *tables, np.ones((), np.float32), self.visits.init(), pursued
+        return Learners._make(arrays), self.buffer.init()
 
-    def acting(self, learners: Learners, *, training: bool) -> Acting:
-        return Acting(learners.shortfall, tuple(t.best for t in learners.upper), learners.epsilon)
+    def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
+        return Parameters(
+            learners.shortfall, tuple(t.best for t in learners.upper), learners.epsilon
+        )
 
     def start(self) -> Carry:
         trail = np.full(self._reach(self.levels - 1), self.states.count, np.int32)
@@ -165,21 +193,21 @@ class HierQ(Reusable, Discrete):
         return Carry._make((trail, np.zeros((), np.int32), goals, tries, *flags))
 
     def act(
-        self, acting: Acting, carry: Carry, observation: Array, key: Any
+        self, parameters: Parameters, carry: Carry, observation: Array, key: Any
     ) -> tuple[Carry, Array]:
         state, goals = self.states.index(observation), [self._end_goal(observation)]
         if key is not None:
-            key, subgoal_key = chance.split(key)
-            coins, lots = chance.uniform(subgoal_key, (2, self.levels))
+            key, subgoal_key = random.split(key)
+            explores, places = random.uniform(subgoal_key, (2, self.levels))
         for level in reversed(range(1, self.levels)):
-            best = acting.best[level - 1][state, goals[0]]
+            best = parameters.best[level - 1][state, goals[0]]
             # A level that knows no way to its goal hands the goal down.
             subgoal = jnp.where(best < 0, goals[0], best)
             if key is not None:
-                anywhere = (lots[level] * self.goals.count).astype(jnp.int32)
-                subgoal = jnp.where(coins[level] < acting.epsilon, anywhere, subgoal)
+                anywhere = (places[level] * self.goals.count).astype(jnp.int32)
+                subgoal = jnp.where(explores[level] < parameters.epsilon, anywhere, subgoal)
             goals.insert(0, jnp.where(carry.deciding[level], subgoal, carry.goals[level - 1]))
-        action = choose(acting.shortfall[state, :, goals[0]], acting.epsilon, key)
+        action = epsilon_greedy(parameters.shortfall[state, :, goals[0]], parameters.epsilon, key)
         trail = jnp.concatenate([state[None], carry.trail[:-1]])
         here = jnp.stack(goals) == self.goals.index(observation)
         held = jnp.where(jnp.roll(carry.deciding, -1), here, carry.held)
@@ -192,48 +220,50 @@ class HierQ(Reusable, Discrete):
         _, closes, finished, tries = sweep_up(reached, interrupted, carry.tries, self.horizon)
         # Where the goal moves between episodes, others go on from the state that ended this one.
         dead_end = step.terminated & ~(reached[-1] & (self.target is None))
-        row = Record(carry.trail, carry.action, step.observation, dead_end, carry.goals)
-        records = Records(row, reached, closes, carry.held)
+        record = Record(carry.trail, carry.action, step.observation, dead_end, carry.goals)
+        records = Records(record, reached, closes, carry.held)
         return carry._replace(tries=tries, deciding=finished), records
 
-    def store(self, memory: Rings, records: Records) -> Rings:
-        return self.memory.append(memory, records.row)
+    def store(self, replay: ReplayState, records: Records) -> ReplayState:
+        return self.buffer.append(replay, records.record)
 
     def learn(
-        self, learners: Learners, memory: Rings, steps: Array, key: Array
-    ) -> tuple[Learners, Means]:
-        def update(tables: tuple[Array, Any], row: Record) -> tuple[Any, Array]:
-            after = self.states.index(row.next_observation)
-            arrival = self.goals.index(row.next_observation)
+        self, learners: Learners, replay: ReplayState, steps: Array, key: Array
+    ) -> tuple[Learners, Metrics]:
+        def update(tables: tuple[Array, Any], record: Record) -> tuple[Any, Array]:
+            after = self.states.index(record.next_observation)
+            arrival = self.goals.index(record.next_observation)
 
             def target(future: Array) -> Array:
-                onward = self.discount * ~row.dead_end * future
+                onward = self.discount * ~record.dead_end * future
                 return jnp.where(arrival == np.arange(self.goals.count), 1, onward)
 
             shortfall, upper = tables
             wanted = target(1 + shortfall[after].max(0)) - 1
-            rates = [self.learning_rate * (level >= self.frozen) for level in range(self.levels)]
-            lowest, errors = towards(shortfall, (row.trail[0], row.action), wanted, rates[0])
+            rates = [
+                self.learning_rate * (level >= self.frozen_levels) for level in range(self.levels)
+            ]
+            lowest, errors = towards(shortfall, (record.trail[0], record.action), wanted, rates[0])
             # In hindsight, each state that the level below could have come from chose this one.
             above = tuple(
                 table.changes(
-                    row.trail[: self._reach(level)],
+                    record.trail[: self._reach(level)],
                     arrival,
                     target(table.best_value[after]),
                     rates[level],
                 )
                 for level, table in enumerate(upper, 1)
             )
-            return (lowest, above), jnp.mean(errors**2, keepdims=True)
+            return (lowest, above), jnp.mean(errors**2)
 
-        rows = self.memory.newest(memory, self.rollout)
-        (shortfall, upper), loss = in_turn(update, (learners.shortfall, learners.upper), rows)
-        visits = self.visited(learners.visits, rows.next_observation)
-        means = Means(loss, jnp.full(1, len(rows.action), jnp.float32))
+        newest = self.buffer.newest(replay, self.rollout)
+        (shortfall, upper), loss = in_turn(update, (learners.shortfall, learners.upper), newest)
+        visits = self.visits.add(learners.visits, newest.next_observation)
+        metrics = {"critic_loss_0": Mean(loss, len(newest.action))}
         pursued = learners.pursued
         if self.levels > 1:
-            pursued = pursued.at[np.arange(self.levels - 1)[None], rows.goals[:, :-1]].add(1)
-        return Learners(shortfall, upper, self.epsilon_at(steps), visits, pursued), means
+            pursued = pursued.at[np.arange(self.levels - 1)[None], newest.goals[:, :-1]].add(1)
+        return Learners(shortfall, upper, annealed_epsilon(self, steps), visits, pursued), metrics
 
     def _reach(self, level: int) -> int:
         """The most steps that one action of a level can take."""
@@ -244,29 +274,34 @@ class HierQ(Reusable, Discrete):
             return jnp.int32(self.goals.number(np.array(self.target)))
         return self.goals.number(observation[goal_columns(self.layout)[1]])
 
-    @property
-    def learning_metrics(self) -> tuple[str, ...]:
-        return ("critic_loss_0",)
-
-    @property
-    def record_metrics(self) -> tuple[str, ...]:
-        return attempt_metrics(self.levels)
-
-    def measure(self, records: Records) -> Means:
+    def measure(self, records: Records) -> Metrics:
         return measure_attempts(records.closes, records.reached, records.held)
 
-    def pursuits(self, carry: Carry) -> tuple[np.ndarray, ...]:
+    def current_subgoals(self, carry: Carry) -> tuple[np.ndarray, ...]:
         return tuple(self.goals.values(np.array(carry.goals)))
 
-    def steered(self, level: int, pursuit: Any) -> np.ndarray:
+    def goal_indices(self, level: int, subgoal: Any) -> np.ndarray:
         return self.goals.columns
 
-    def counts(self, learners: Learners, memory: Rings) -> dict[str, Any]:
-        return super().counts(learners, memory) | {"pursued": learners.pursued}
+    def counts(self, learners: Learners, replay: ReplayState) -> dict[str, Any]:
+        return {"visits": learners.visits, "pursued": learners.pursued}
 
     def experience(self, counts: dict[str, Any]) -> dict[str, Any]:
         pursued = counts["pursued"].reshape(self.levels - 1, *self.goals.shape)
-        return super().experience(counts) | {"pursued": pursued}
+        return {"visits": self.visits.shaped(counts["visits"]), "pursued": pursued}
+
+    def charts(self, experience: dict[str, Any]) -> list[Chart]:
+        pursued = enumerate(experience["pursued"])
+        places = [
+            counts_chart(f"Where level {level}'s subgoals fall", own) for level, own in pursued
+        ]
+        return [*level_charts(self.levels), *places, *visit_charts(experience["visits"])]
+
+    @property
+    def guide(self) -> Guide:
+        hints = EPSILON_HINTS | {"unreached": "a longer --horizon, or a lower --epsilon"}
+        judged_by = "success" if self.target is None else f"reached_{self.levels - 1}"
+        return Guide(self.levels, hints, success_metric=judged_by)
 
 
 def _states_and_goals(layout: Observations) -> tuple[States, States]:

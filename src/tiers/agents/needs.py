@@ -1,22 +1,27 @@
 """A hierarchy of needs (Moyo, arXiv 2412.00044): signals, nested by priority, shape a reward."""
 
+from collections import OrderedDict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, final
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers import chance
-from tiers.agents.base import Agent, Means
-from tiers.agents.options import Names, inherited, option, options_of
 from tiers.agents.ppo import PPO
-from tiers.envs.actions import Actions, Choices
-from tiers.envs.protocol import Step
-from tiers.envs.spaces import Observations, Part, Spec
+from tiers.core import random
+from tiers.core.agent import Agent, Mean, Metrics
+from tiers.core.charts import Chart, Curves
+from tiers.core.env import Step
+from tiers.core.options import option, options_of
+from tiers.core.protocols import Diagnosed, Filmed, Guide, Reported, Resumed, optional
+from tiers.core.shared_options import shared
 from tiers.envs.task import Task
 from tiers.errors import OptionError
+from tiers.spaces.actions import BoxActions, DiscreteActions
+from tiers.spaces.observations import Observations, Part
+from tiers.spaces.spec import Spec
 
 LEARNED = "learned"
 _SHARED = "envs", "rollout", "report_every"
@@ -28,10 +33,6 @@ def shaped(reward: Array, signals: Array, multiply_costs: bool = False) -> Array
     for signal in reversed(signals):
         factor = 1 + signal * factor
     return jnp.where((reward >= 0) | multiply_costs, reward * factor, reward / factor)
-
-
-def _as_the_actor_has(name: str) -> Any:
-    return inherited(Agent, name, getattr(PPO, name), "; the acting agent's, if unset")
 
 
 class Pair(NamedTuple):
@@ -50,32 +51,36 @@ class Carry(NamedTuple):
 
 class Records(NamedTuple):
     agents: Pair
-    figures: Means
+    figures: dict[str, Mean]
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
 class Needs(Agent):
     """An acting agent whose reward is shaped by signals: the task's, or a rewarding agent's."""
 
     name = "needs"
-    action_kinds = (Actions, Choices)
+    action_kinds = (BoxActions, DiscreteActions)
 
-    acting_agent: Agent = option(PPO(), "a name, or a table of `agent` and its options")
+    acting_agent: Agent = option(
+        PPO(), "a name, module:Class, or a table of `agent` and its options"
+    )
     rewarding_agent: Agent | None = option(
         None, "likewise; if unset, the acting agent with half its updates"
     )
-    needs: Names = option((), f"signals to read from info, first priority first, or {LEARNED!r}")
+    needs: tuple[str, ...] = option(
+        (), f"signals to read from info, first priority first, or {LEARNED!r}"
+    )
     levels: int | None = option(None, "signals, with learned ones last; 3 if none is named", 1, 16)
     signals: Literal["learned", "untrained", "constant"] = option(
         "learned", "where those come from that are not read from info"
     )
-    constant: float = option(0.5, "the value of a constant signal")
+    constant: float = option(0.5, "the value of a constant signal", 0, 1)
     multiply_costs: bool = option(False, "apply the paper's equation to negative rewards too")
 
-    envs: int = _as_the_actor_has("envs")
-    rollout: int = _as_the_actor_has("rollout")
-    report_every: int = _as_the_actor_has("report_every")
+    # One loop steps both agents. What is set here holds for them; the rest follows the actor.
+    envs: int = shared("envs", None)
+    rollout: int = shared("rollout", None)
+    report_every: int = shared("report_every", None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,11 +101,6 @@ class Needs(Agent):
             raise OptionError(
                 "With multiply_costs, meeting a named need would make a cost worse. Leave it off."
             )
-        # One loop steps both agents. What is set here holds for them; the rest follows the actor.
-        own = {name: self.given[name] for name in _SHARED if name in self.given}
-        actor = type(self.acting_agent)(**self.acting_agent.given | own)
-        vars(self)["_given"] |= actor.given.keys() & _SHARED
-        vars(self).update({name: getattr(actor, name) for name in _SHARED}, acting_agent=actor)
 
     @property
     def default_steps(self) -> int:  # type: ignore[override]
@@ -111,31 +111,22 @@ class Needs(Agent):
         return tuple(name for name in self.needs if name != LEARNED)
 
     @property
-    def depth(self) -> int:
-        return self.acting_agent.depth
-
-    @property
-    def has_own_target(self) -> bool:
-        return self.actor.has_own_target
-
-    def at_target(self, observations: Any) -> Any:
-        return self.actor.at_target(observations)
-
-    @property
     def layout(self) -> Observations:
         return self.actor.layout
 
     def resolved(self, task: Task) -> dict[str, Any]:
-        actor = self.acting_agent.fitted(task)
+        own = {name: value for name in _SHARED if (value := getattr(self, name)) is not None}
+        actor = replace(self.acting_agent, **own).fitted(task)
+        pace = {name: getattr(actor, name) for name in _SHARED}
         levels = self.levels or len(self.needs) or 3
         rewarder = None
         if (count := levels - len(self.signal_names)) and self.signals != "constant":
             rewarder = self.rewarding_agent or _like(self.acting_agent)
-            if Actions not in rewarder.action_kinds:
+            if BoxActions not in rewarder.action_kinds:
                 raise OptionError(f"Signals are continuous, so {rewarder.name} cannot give them.")
-            rewarder = replace(rewarder, **{name: getattr(self, name) for name in _SHARED})
+            rewarder = replace(rewarder, **pace)
             rewarder = _bare(rewarder.fitted(replace(task, spec=_signal_spec(actor, count))))
-        return {"acting_agent": _bare(actor), "rewarding_agent": rewarder, "levels": levels}
+        return {"acting_agent": _bare(actor), "rewarding_agent": rewarder, "levels": levels, **pace}
 
     @cached_property
     def actor(self) -> Agent:
@@ -163,29 +154,33 @@ class Needs(Agent):
         return self.rewarder is not None and self.signals == "learned"
 
     def init(self, generator: np.random.Generator) -> tuple[Pair, Pair]:
-        learners, memory = self.actor.init(generator)
-        others, their_memory = self.rewarder.init(generator) if self.rewarder else (None, None)
-        return Pair(learners, others), Pair(memory, their_memory if self._trains_rewarder else None)
+        learners, replay = self.actor.init(generator)
+        others, their_replay = self.rewarder.init(generator) if self.rewarder else (None, None)
+        return Pair(learners, others), Pair(replay, their_replay if self._trains_rewarder else None)
 
-    def acting(self, learners: Pair, *, training: bool) -> Pair:
+    def policy_parameters(self, learners: Pair, *, training: bool) -> Pair:
         """Signals control nothing, so a policy to keep has no rewarding agent."""
         needed = training and self.rewarder
-        others = self.rewarder.acting(learners.rewarding, training=True) if needed else None
-        return Pair(self.actor.acting(learners.acting, training=training), others)
+        others = (
+            self.rewarder.policy_parameters(learners.rewarding, training=True) if needed else None
+        )
+        return Pair(self.actor.policy_parameters(learners.acting, training=training), others)
 
     def start(self) -> Carry:
         agents = Pair(self.actor.start(), self.rewarder and self.rewarder.start())
         signals = np.full(len(self._names), self.constant, np.float32)
         return Carry._make((agents, signals, np.zeros((), np.float32), np.ones(len(signals), bool)))
 
-    def act(self, acting: Pair, carry: Carry, observation: Array, key: Any) -> tuple[Carry, Array]:
+    def act(
+        self, parameters: Pair, carry: Carry, observation: Array, key: Any
+    ) -> tuple[Carry, Array]:
         (own, other), signals = carry.agents, carry.signals
-        if acting.rewarding is not None:
+        if parameters.rewarding is not None:
             # The actor keeps the key that it would have had alone, which pairs it with plain runs.
-            other_key = chance.fold_in(key, 2**31)
-            other, choice = self.rewarder.act(acting.rewarding, other, observation, other_key)
+            other_key = random.fold_in(key, 2**31)
+            other, choice = self.rewarder.act(parameters.rewarding, other, observation, other_key)
             signals = _filled(signals, ~self._supplied, (choice + 1) / 2)
-        own, action = self.actor.act(acting.acting, own, observation, key)
+        own, action = self.actor.act(parameters.acting, own, observation, key)
         return carry._replace(agents=Pair(own, other), signals=signals), action
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
@@ -197,59 +192,70 @@ class Needs(Agent):
             other, other_records = self.rewarder.observe(carry.agents.rewarding, step)
 
         total, met = carry.shaped_return + reward, carry.met & (signals == 1)
-        ended = (step.terminated | step.truncated).astype(jnp.float32)
-        by_episode = jnp.hstack([total, met[self._supplied]])
-        counts = jnp.hstack([jnp.ones_like(signals), jnp.full_like(by_episode, ended)])
-        figures = Means(jnp.hstack([signals, by_episode * ended]), counts)
+        ended = step.terminated | step.truncated
+        figures = {f"signal_{name}": Mean(signals[i], 1) for i, name in enumerate(self._names)}
+        figures["shaped_return"] = Mean(total * ended, ended)
+        for index in np.flatnonzero(self._supplied):
+            figures[f"met_{self._names[index]}"] = Mean(met[index] & ended, ended)
         carry = Carry(Pair(own, other), signals, total, met)
-        return carry, Records(Pair(records, other_records), figures)
+        return carry, Records(Pair(records, other_records), OrderedDict(figures))
 
-    def store(self, memory: Pair, records: Records) -> Pair:
+    def store(self, replay: Pair, records: Records) -> Pair:
         own, other = records.agents
-        other = self.rewarder.store(memory.rewarding, other) if self._trains_rewarder else None
-        return Pair(self.actor.store(memory.acting, own), other)
+        other = self.rewarder.store(replay.rewarding, other) if self._trains_rewarder else None
+        return Pair(self.actor.store(replay.acting, own), other)
 
-    def learn(self, learners: Pair, memory: Pair, steps: Array, key: Array) -> tuple[Pair, Means]:
-        own, means = self.actor.learn(learners.acting, memory.acting, steps, key)
+    def learn(self, learners: Pair, replay: Pair, steps: Array, key: Array) -> tuple[Pair, Metrics]:
+        own, means = self.actor.learn(learners.acting, replay.acting, steps, key)
         if not self._trains_rewarder:
             return Pair(own, learners.rewarding), means
-        other_key = chance.fold_in(key, 2**31)
-        other, more = self.rewarder.learn(learners.rewarding, memory.rewarding, steps, other_key)
-        return Pair(own, other), _joined(means, more)
+        other_key = random.fold_in(key, 2**31)
+        other, more = self.rewarder.learn(learners.rewarding, replay.rewarding, steps, other_key)
+        return Pair(own, other), {**means, **{f"rewarding_{name}": x for name, x in more.items()}}
 
-    @property
-    def learning_metrics(self) -> tuple[str, ...]:
-        others = self.rewarder.learning_metrics if self._trains_rewarder else ()
-        return (*self.actor.learning_metrics, *(f"rewarding_{name}" for name in others))
+    def measure(self, records: Records) -> Metrics:
+        return {**records.figures, **self.actor.measure(records.agents.acting)}
 
-    @property
-    def record_metrics(self) -> tuple[str, ...]:
-        signals = [f"signal_{name}" for name in self._names]
-        met = [f"met_{name}" for name in self.signal_names]
-        return (*signals, "shaped_return", *met, *self.actor.record_metrics)
+    # The rest is the acting agent's.
 
-    def measure(self, records: Records) -> Means:
-        own = Means._make(part.sum(0) for part in records.figures)
-        return _joined(own, self.actor.measure(records.agents.acting))
+    def close_episodes(self, replay: Pair) -> Pair:
+        pairs = zip((self.actor, self.rewarder), replay, strict=True)
+        return Pair._make(
+            None if own is None else optional(agent, Resumed).close_episodes(own)
+            for agent, own in pairs
+        )
 
-    def pursuits(self, carry: Carry) -> tuple[Any, ...]:
-        return self.actor.pursuits(carry.agents.acting)
+    def current_subgoals(self, carry: Carry) -> tuple[Any, ...]:
+        return optional(self.actor, Filmed).current_subgoals(carry.agents.acting)
 
-    def steered(self, level: int, pursuit: Any) -> Any:
-        return self.actor.steered(level, pursuit)
+    def goal_indices(self, level: int, subgoal: Any) -> Any:
+        return optional(self.actor, Filmed).goal_indices(level, subgoal)
 
     def episode_figures(self, carry: Carry) -> dict[str, float]:
-        return self.actor.episode_figures(carry.agents.acting)
+        return optional(self.actor, Filmed).episode_figures(carry.agents.acting)
 
-    def close_episodes(self, memory: Pair) -> Pair:
-        other = self.rewarder.close_episodes(memory.rewarding) if self._trains_rewarder else None
-        return Pair(self.actor.close_episodes(memory.acting), other)
-
-    def counts(self, learners: Pair, memory: Pair) -> dict[str, Any]:
-        return self.actor.counts(learners.acting, memory.acting)
+    def counts(self, learners: Pair, replay: Pair) -> dict[str, Any]:
+        return optional(self.actor, Reported).counts(learners.acting, replay.acting)
 
     def experience(self, counts: dict[str, np.ndarray]) -> dict[str, Any]:
-        return self.actor.experience(counts)
+        return optional(self.actor, Reported).experience(counts)
+
+    def charts(self, experience: dict[str, Any]) -> list[Chart]:
+        met = {f"met_{name}": name for name in self.signal_names}
+        return [
+            Curves("Signals", {f"signal_{name}": name for name in self._names}, shares=True),
+            Curves("Episodes in which a need is met", met, shares=True),
+            Curves("Shaped and true return", {"shaped_return": "shaped", "return": "true"}),
+            *(optional(self.actor, Reported).charts(experience) or ()),
+        ]
+
+    @property
+    def at_target(self) -> Any:
+        return optional(self.actor, Diagnosed).at_target
+
+    @property
+    def guide(self) -> Guide:
+        return optional(self.actor, Diagnosed).guide
 
 
 def _filled(signals: Array, places: np.ndarray, values: Array) -> Array:
@@ -263,9 +269,9 @@ def _like(actor: Agent) -> Agent:
 
     Its choices never change its own reward, so more updates would cost time and teach it nothing.
     """
-    agent = actor if Actions in actor.action_kinds else PPO()
+    agent = actor if BoxActions in actor.action_kinds else PPO()
     if not isinstance(agent, PPO):
-        rates = [item.name for item in options_of(agent) if item.name.endswith("updates_per_step")]
+        rates = [name for name in options_of(agent) if name.endswith("updates_per_step")]
         return replace(agent, **{name: getattr(agent, name) / 2 for name in rates})
     distribution = None if agent.distribution == "categorical" else agent.distribution
     return replace(agent, epochs=(agent.epochs + 1) // 2, distribution=distribution)
@@ -278,8 +284,4 @@ def _bare(agent: Agent) -> Agent:
 
 def _signal_spec(actor: Agent, count: int) -> Spec:
     observations = Observations((Part((), (actor.layout.size,)),))
-    return Spec(observations, Actions((count,), "float32", (0.0,) * count, (1.0,) * count))
-
-
-def _joined(first: Means, second: Means) -> Means:
-    return Means._make(map(jnp.concatenate, zip(first, second, strict=True)))
+    return Spec(observations, BoxActions((count,), "float32", (0.0,) * count, (1.0,) * count))

@@ -2,21 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.agents.base import Agent, Means
-from tiers.agents.discrete import Discrete, choose
-from tiers.agents.flat import Carry, Flat, Record
-from tiers.agents.options import inherited, option
-from tiers.agents.tables import check_table
-from tiers.envs.states import States
+from tiers.core.agent import Agent, Mean, Metrics
+from tiers.core.charts import Chart
+from tiers.core.env import Step
+from tiers.core.options import option
+from tiers.core.protocols import Guide
+from tiers.core.shared_options import shared
 from tiers.envs.task import Task
-from tiers.learners.tabular import Change, in_turn, towards
-from tiers.memory.ring import Replay, Rings
+from tiers.learners.epsilon_greedy import EPSILON_HINTS, annealed_epsilon, epsilon_greedy
+from tiers.learners.tables import Change, in_turn, towards
+from tiers.replay.buffer import ReplayBuffer, ReplayState
+from tiers.replay.steps import LastAction, Transition
+from tiers.replay.visits import Visits, visit_charts
+from tiers.spaces.actions import DiscreteActions
+from tiers.spaces.observations import Observations
+from tiers.spaces.states import States, check_table
 
 
 class Learners(NamedTuple):
@@ -26,78 +32,107 @@ class Learners(NamedTuple):
     visits: dict[str, Array]
 
 
-class Acting(NamedTuple):
+class Parameters(NamedTuple):
     table: Array
     epsilon: Array
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
-class QLearning(Flat, Discrete):
+class QLearning(Agent):
     """A value for each action in each state."""
 
     name = "q"
     default_steps = 200_000
+    action_kinds = (DiscreteActions,)
     tabular = True
+    guide = Guide(hints=EPSILON_HINTS)
 
-    learning_rate: float = option(1.0, "the share of an error that a value's first update mends")
+    learning_rate: float = option(1.0, "the share of its error that a first update mends", 0, 1)
     decay_tries: int = option(
         10, "updates of a value by which that has halved; 0 is never", 0, 10**9
     )
     initial_value: float = option(0.0, "where values start; higher explores more", -1e9, 1e9)
 
-    epsilon: float = inherited(Discrete, "epsilon", 0.1)
-    epsilon_steps: int = inherited(Discrete, "epsilon_steps", 100_000)
-    report_every: int = inherited(Agent, "report_every", 5000)
+    discount: float = shared("discount")
+    epsilon: float = shared("epsilon", 0.1)
+    epsilon_steps: int = shared("epsilon_steps", 100_000)
+    report_every: int = shared("report_every", 5000)
 
     def resolved(self, task: Task) -> dict[str, Any]:
         states = States(task.spec.observations.numbered)
-        check_table(self.name, task, states, 2 * states.count * task.spec.actions.size)
+        check_table(self.name, task.name, states, 2 * states.count * task.spec.actions.size)
         return {}
+
+    @property
+    def layout(self) -> Observations:
+        return self.spec.observations.numbered
+
+    @cached_property
+    def visits(self) -> Visits:
+        return Visits(self.layout)
 
     @cached_property
     def states(self) -> States:
         return States(self.layout)
 
     @cached_property
-    def memory(self) -> Replay[Record]:
-        return Replay(self.example, 1, self.envs, self.rollout)
+    def buffer(self) -> ReplayBuffer[Transition]:
+        return ReplayBuffer(self.start().example(), self.envs, self.rollout)
 
-    def init(self, generator: np.random.Generator) -> tuple[Learners, Rings]:
+    def init(self, generator: np.random.Generator) -> tuple[Learners, ReplayState]:
         # The table holds differences from `initial_value`, as zeros take no memory until written.
         table, tries = np.zeros((2, self.states.count, self.spec.actions.size), np.float32)
-        arrays = table, tries, np.ones((), np.float32), self.no_visits()
-        return Learners._make(arrays), self.memory.init()
+        arrays = table, tries, np.ones((), np.float32), self.visits.init()
+        return Learners._make(arrays), self.buffer.init()
 
-    def acting(self, learners: Learners, *, training: bool) -> Acting:
-        return Acting(learners.table, learners.epsilon)
+    def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
+        return Parameters(learners.table, learners.epsilon)
+
+    def start(self) -> LastAction:
+        return LastAction.empty(self)
 
     def act(
-        self, acting: Acting, carry: Carry, observation: Array, key: Any
-    ) -> tuple[Carry, Array]:
-        action = choose(acting.table[self.states.index(observation)], acting.epsilon, key)
-        return Carry(observation, action), action
+        self, parameters: Parameters, carry: LastAction, observation: Array, key: Any
+    ) -> tuple[LastAction, Array]:
+        action = epsilon_greedy(
+            parameters.table[self.states.index(observation)], parameters.epsilon, key
+        )
+        return LastAction(observation, action), action
+
+    def observe(self, carry: LastAction, step: Step) -> tuple[LastAction, Transition]:
+        return carry, carry.completed(step)
+
+    def store(self, replay: ReplayState, records: Transition) -> ReplayState:
+        return self.buffer.append(replay, records)
 
     def learn(
-        self, learners: Learners, memory: Rings, steps: Array, key: Array
-    ) -> tuple[Learners, Means]:
-        def update(tables: tuple[Array, Array], row: Record) -> tuple[Any, Array]:
+        self, learners: Learners, replay: ReplayState, steps: Array, key: Array
+    ) -> tuple[Learners, Metrics]:
+        def update(tables: tuple[Array, Array], step: Transition) -> tuple[Any, Array]:
             table, tries = tables
-            state, after = map(self.states.index, (row.observation, row.next_observation))
+            state, after = map(self.states.index, (step.observation, step.next_observation))
             future = self.initial_value + table[after].max()
-            target = row.reward + self.discount * ~row.terminated * future
-            place = state, row.action
+            target = step.reward + self.discount * ~step.terminated * future
+            place = state, step.action
             rate = self.learning_rate / (1 + tries[place] / (self.decay_tries or np.inf))
             change, error = towards(table, place, target - self.initial_value, rate)
             return (change, Change(place, tries[place] + 1)), jnp.stack([error**2, target])
 
         # Latest first, so that a reward travels back along the whole rollout.
-        rows = self.memory.newest(memory, self.rollout)
-        (table, tries), totals = in_turn(update, (learners.table, learners.tries), rows)
-        visits = self.visited(learners.visits, rows.next_observation)
-        means = Means(totals, jnp.full(2, len(rows.reward), jnp.float32))
-        return Learners(table, tries, self.epsilon_at(steps), visits), means
+        newest = self.buffer.newest(replay, self.rollout)
+        (table, tries), (loss, value) = in_turn(update, (learners.table, learners.tries), newest)
+        visits, count = (
+            self.visits.add(learners.visits, newest.next_observation),
+            len(newest.reward),
+        )
+        metrics = {"critic_loss_0": Mean(loss, count), "value_0": Mean(value, count)}
+        return Learners(table, tries, annealed_epsilon(self, steps), visits), metrics
 
-    @property
-    def learning_metrics(self) -> tuple[str, ...]:
-        return "critic_loss_0", "value_0"
+    def counts(self, learners: Learners, replay: ReplayState) -> dict[str, Any]:
+        return {"visits": learners.visits}
+
+    def experience(self, counts: dict[str, Any]) -> dict[str, Any]:
+        return {"visits": self.visits.shaped(counts["visits"])}
+
+    def charts(self, experience: dict[str, Any]) -> list[Chart]:
+        return visit_charts(experience["visits"])

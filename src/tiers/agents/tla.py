@@ -5,38 +5,40 @@ fast TD3. Level 0 is the fast one.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, final
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers import chance
-from tiers.agents import actor_critic
-from tiers.agents.actor_critic import NORMALISE, ActorCritic, explore
-from tiers.agents.base import Means
-from tiers.agents.discrete import choose
-from tiers.agents.options import option
-from tiers.envs.protocol import Step
-from tiers.learners import dqn
-from tiers.learners.descent import LearnerState, repeat
-from tiers.learners.normaliser import Normaliser, reward_unit
-from tiers.learners.td3 import TD3Learner, Transitions
-from tiers.memory.ring import Replay, Rings
+from tiers._system.trees import take
+from tiers.core import random
+from tiers.core.agent import Agent, Mean, Metrics
+from tiers.core.charts import Chart, Curves, Points
+from tiers.core.env import Step
+from tiers.core.options import option
+from tiers.core.shared_options import Activation, Widths, shared
+from tiers.learners.base import Transitions, repeat
+from tiers.learners.dqn import DQNLearner, QBatch
+from tiers.learners.epsilon_greedy import epsilon_greedy
+from tiers.learners.optimizer import NetworkState, Optimizer
+from tiers.learners.stack import Stack, StackParameters, StackState
+from tiers.learners.td3 import TD3Learner
+from tiers.networks.adapters import network_of
+from tiers.replay.buffer import ReplayBuffer, ReplayState
 
 FAST, SLOW = 0, 1
 
 
 class Learners(NamedTuple):
-    stack: actor_critic.Learners
-    gate: LearnerState
+    stack: StackState
+    gate: NetworkState
 
 
-class Acting(NamedTuple):
-    stack: actor_critic.Acting
-    gate: Array
+class Parameters(NamedTuple):
+    stack: StackParameters
+    gate: Any
 
 
 class Carry(NamedTuple):
@@ -60,20 +62,19 @@ class Record(NamedTuple):
 
 
 class Records(NamedTuple):
-    rows: Record  # by level
+    levels: Record
     closes: Array  # the period
     ended: Array  # the episode
     tallies: Array
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
-class TLA(ActorCritic):
+class TLA(Agent):
     """Slow decisions that are held, and fast ones where they are worth their cost."""
 
     name = "tla"
 
-    period: int = option(6, "steps between the slow level's decisions (τ)", 1, 1000)
+    period: int = option(6, "steps between the slow level's decisions (tau)", 1, 1000)
     handover_cost: float | None = option(
         None,
         "for each step of a period that is handed over (p); if unset, 1 once normalised",
@@ -83,36 +84,62 @@ class TLA(ActorCritic):
     disagreement_cost: float | None = option(
         None, "for a fast action far from the slow one (j); likewise", 0, 1e9
     )
-    normalise_rewards: bool = option(True, NORMALISE)
-    gate_epsilon: float = option(0.1, "share of periods in which the gate tosses a coin")
+    gate_epsilon: float = option(0.1, "share of periods in which the gate picks at random", 0, 1)
     slow_updates_per_step: float = option(0.5, "`updates_per_step` of slow level and gate", 0, 1000)
-    discount: float = option(0.99, "weight of the next step's value")
+    discount: float = shared("discount")
+    normalise_rewards: bool = shared("normalise_rewards")
+    hidden: Widths = shared("hidden")
+    activation: Activation = shared("activation")
+    layer_norm: bool = shared("layer_norm")
+    network: Any = shared("network")
+    optimizer: Any = shared("optimizer")
+    decay_updates: int = shared("decay_updates")
+    averaging: float = shared("averaging")
+    batch: int = shared("batch")
+    updates_per_step: float = shared("updates_per_step")
+    early_updates: int = shared("early_updates")
+    warmup: int = shared("warmup")
+    replay: int = shared("replay")
+    target_rate: float = shared("target_rate")
+    actor_layer_norm: bool = shared("actor_layer_norm")
+    actor_learning_rate: float = shared("actor_learning_rate")
+    critic_learning_rate: float = shared("critic_learning_rate")
+    critics: int = shared("critics")
+    target_noise: float = shared("target_noise")
+    policy_delay: int = shared("policy_delay")
+    action_penalty: float = shared("action_penalty")
+    noise: float = shared("noise")
+    random_actions: float = shared("random_actions")
 
     @cached_property
-    def learner(self) -> TD3Learner:
-        return self._learner(self.layout.size, self.spec.actions.size, "free")
+    def stack(self) -> Stack:
+        learner = TD3Learner.of(self, inputs=self.layout.size, actions=self.spec.actions.size)
+        rates = self.updates_per_step, self.slow_updates_per_step
+        return Stack(self, [learner] * 2, rates, learner.actions)
 
     @cached_property
-    def gate(self) -> dqn.DQNLearner:
-        inputs = self.layout.size + self.spec.actions.size
-        return dqn.DQNLearner(inputs, 2, 1, self.hidden, self.critic_learning_rate, self.descent)
+    def gate(self) -> DQNLearner:
+        return DQNLearner(
+            inputs=self.layout.size + self.spec.actions.size,
+            actions=2,
+            network=network_of(self, layer_norm=self.actor_layer_norm),
+            optimizer=Optimizer.of(self, self.critic_learning_rate),
+        )
 
     @cached_property
-    def memory(self) -> Replay[Record]:
+    def buffer(self) -> ReplayBuffer[Record]:
         [observation, _], [action, _], flag, _, number, _, cost = self.start()
-        return self.rings_of(Record(observation, action, flag, number, number, observation, cost))
+        return ReplayBuffer.of(
+            self, Record(observation, action, flag, number, number, observation, cost), 2
+        )
 
-    @property
-    def update_rates(self) -> tuple[float, ...]:
-        return self.updates_per_step, self.slow_updates_per_step
+    def init(self, generator: np.random.Generator) -> tuple[Learners, ReplayState]:
+        stack = self.stack.init(generator, self.normalise_rewards)
+        return Learners(stack, self.gate.init(generator)), self.buffer.init()
 
-    def init(self, generator: np.random.Generator) -> tuple[Any, Rings]:
-        stack, rings = super().init(generator)
-        return Learners(stack, self.gate.init(generator)), rings
-
-    def acting(self, learners: Any, *, training: bool) -> Any:
-        stack = super().acting(learners.stack, training=training)
-        return Acting(stack, learners.gate.weights(training=training))
+    def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
+        stack = self.stack.policy_parameters(learners.stack, training=training)
+        return Parameters(stack, self.gate.policy_parameters(learners.gate, training=training))
 
     def start(self) -> Carry:
         sizes = self.layout.size, self.spec.actions.size
@@ -122,20 +149,21 @@ class TLA(ActorCritic):
         return Carry._make((*vectors, *scalars, np.zeros(3, np.float32), spent))
 
     def act(
-        self, acting: Acting, carry: Carry, observation: Array, key: Any
+        self, parameters: Parameters, carry: Carry, observation: Array, key: Any
     ) -> tuple[Carry, Array]:
-        inputs = acting.stack.normaliser(observation[None])
-        proposals = jnp.concatenate([self.learner.act(a, inputs) for a in acting.stack.actors])
+        inputs = parameters.stack.normaliser(observation[None])
+        proposals = jnp.concatenate(
+            [self.stack.act(x, take(parameters.stack.actors, x), inputs) for x in (FAST, SLOW)]
+        )
         if key is not None:
-            key, noise_key = chance.split(key)
-            noise = proposals.shape[1], self.noise, self.random_actions
-            proposals = explore(acting.stack, *noise, noise_key)(proposals)
-        values = self.gate.values(acting.gate, jnp.hstack([inputs, proposals[SLOW:]]))[0, :, 0]
-        # An untrained gate holds. If it tossed coins, the warm-up's actions would bear the toll.
-        values = jnp.where(acting.stack.updates[SLOW] > 0, values, np.array([1, 0], np.float32))
+            key, noise_key = random.split(key)
+            proposals = self.stack.sample_noise(parameters.stack, noise_key)(proposals)
+        values = self.gate.values(parameters.gate, jnp.hstack([inputs, proposals[SLOW:]]))[0, :, 0]
+        # An untrained gate holds. If it picked at random, warm-up actions would bear the toll.
+        values = jnp.where(parameters.stack.updates[SLOW] > 0, values, np.array([1, 0], np.float32))
 
         deciding = carry.elapsed == 0
-        chosen = choose(values, self.gate_epsilon, key)
+        chosen = epsilon_greedy(values, self.gate_epsilon, key)
         handed_over = jnp.where(deciding, chosen == 1, carry.handed_over)
         slow = jnp.where(deciding, proposals[SLOW], carry.actions[SLOW])
         action = jnp.where(handed_over, proposals[FAST], slow)
@@ -159,7 +187,7 @@ class TLA(ActorCritic):
         closes = ended | (carry.elapsed + 1 == self.period)
 
         onward = np.float32(self.discount) * ~step.terminated
-        rows = Record(
+        levels = Record(
             observation=carry.observations,
             action=carry.actions,
             handed_over=jnp.stack([carry.handed_over] * 2),
@@ -174,10 +202,10 @@ class TLA(ActorCritic):
                 + weight * cost
                 + hands_over * self.period * (self.handover_cost is None)
             )
-            rows = rows._replace(cost=jnp.stack([cost, spent]))
+            levels = levels._replace(cost=jnp.stack([cost, spent]))
             carry = carry._replace(spent=jnp.where(closes, 0, spent))
         elapsed, gathered = jnp.where(closes, 0, carry.elapsed + 1), jnp.where(closes, 0, gathered)
-        records = Records(rows, closes, ended, carry.tallies)
+        records = Records(levels, closes, ended, carry.tallies)
         return carry._replace(elapsed=elapsed, gathered=gathered), records
 
     @cached_property
@@ -187,65 +215,73 @@ class TLA(ActorCritic):
         low, high = bounds = np.array([actions.low, actions.high], np.float32)
         return (high - low) / 2 / (actions.size * max(abs(bounds).max(), np.float32(1e-30)))
 
-    def store(self, memory: Rings, records: Records) -> Rings:
+    def store(self, replay: ReplayState, records: Records) -> ReplayState:
         valid = jnp.stack([jnp.ones_like(records.closes), records.closes], axis=1)
-        return self.memory.write(memory, records.rows, valid)
+        return self.buffer.write(replay, records.levels, valid)
 
     def sample(
-        self, normaliser: Normaliser, rings: Rings, level: Array, key: Array, unit: Any = 1
+        self, stack: StackState, replay: ReplayState, level: Any, key: Array
     ) -> tuple[Transitions, Array]:
-        batch, _ = self._draw(normaliser, rings, level, key, unit)
-        return batch, jnp.ones(self.spec.actions.size, jnp.float32)
+        """A batch, and which of its periods were handed over."""
+        drawn = self.buffer.sample(replay, random.bits(key, self.batch), level)
+        inputs, next_inputs = (
+            stack.normaliser(x) for x in (drawn.observation, drawn.next_observation)
+        )
+        reward = drawn.reward / stack.reward_unit - (0 if drawn.cost is None else drawn.cost)
+        return Transitions(
+            inputs, drawn.action, reward, drawn.discount, next_inputs
+        ), drawn.handed_over
 
-    def _draw(
-        self, normaliser: Normaliser, rings: Rings, level: Any, key: Array, unit: Any
-    ) -> tuple[Transitions, Array]:
-        rows = self.memory.sample(rings, level, chance.bits(key, self.batch))
-        inputs, next_inputs = normaliser(rows.observation), normaliser(rows.next_observation)
-        reward = rows.reward / unit - (0 if rows.cost is None else rows.cost)
-        batch = Transitions(inputs, rows.action, reward, rows.discount, next_inputs)
-        return batch, rows.handed_over
-
-    def learn(self, learners: Any, memory: Rings, steps: Array, key: Array) -> tuple[Any, Means]:
-        key, gate_key = chance.split(key)
-        stack, means = super().learn(learners.stack, memory, steps, key)
-        unit = 1 if stack.largest_reward is None else reward_unit(stack.largest_reward)
-        slow = jax.tree.map(lambda leaf: leaf[SLOW], stack.levels)
+    def learn(
+        self, learners: Learners, replay: ReplayState, steps: Array, key: Array
+    ) -> tuple[Learners, Metrics]:
+        key, gate_key = random.split(key)
+        stack = self.stack.with_statistics(learners.stack, self.buffer.newest(replay, self.rollout))
+        sample, has_data = partial(self.sample, stack, replay), replay.written.max(1) > 0
+        stack, metrics = self.stack.learn(stack, lambda *at: sample(*at)[0], has_data, steps, key)
+        slow, learner = take(stack.levels, SLOW), self.stack.shared
 
         def value(inputs: Array, action: Array) -> Array:
-            return self.learner.value(slow.critics.target[:1], inputs, action)[0]
+            return learner.value(slow.critics.target, inputs, action, 1)[0]
 
-        def update(index: Array, gate: LearnerState) -> tuple[LearnerState, Array]:
-            batch, handed_over = self._draw(
-                stack.normaliser, memory, SLOW, chance.fold_in(gate_key, index), unit
-            )
-            onward = value(
-                batch.next_inputs, self.learner.act(slow.actor.target, batch.next_inputs)
-            )
+        def update(index: Array, gate: NetworkState) -> tuple[NetworkState, Metrics]:
+            batch, handed_over = sample(SLOW, random.fold_in(gate_key, index))
+            onward = value(batch.next_inputs, learner.act(slow.actor.target, batch.next_inputs))
             # Less the slow critic's own value, which both choices share, the rest is easy to fit.
             target = batch.reward + batch.discount * onward - value(batch.inputs, batch.action)
             inputs, target = jnp.hstack([batch.inputs, batch.action]), target[:, None]
             taken = jnp.stack([~handed_over, handed_over], axis=1)[:, :, None]
-            lesson = dqn.Transitions(inputs, taken, target, jnp.zeros_like(target), inputs)
-            return self.gate.update(gate, lesson)
+            return self.gate.update(
+                gate, QBatch(inputs, taken, target, jnp.zeros_like(target), inputs), key
+            )
 
-        gate, _ = repeat(update, learners.gate, slow.updates - learners.gate.updates)
-        return Learners(stack, gate), means
+        gate, _ = repeat(update, learners.gate, slow.updates - learners.gate.updates, ())
+        return Learners(stack, gate), metrics
 
-    @property
-    def record_metrics(self) -> tuple[str, ...]:
-        return "decisions", "repeated", "handed_over"
-
-    def measure(self, records: Records) -> Means:
+    def measure(self, records: Records) -> Metrics:
         decisions, repeats, steps = records.tallies.T * records.ended[None]
-        handed_over = records.closes & records.rows.handed_over[:, SLOW]
-        totals, counts = [decisions, repeats, handed_over], [records.ended, steps, records.closes]
-        return Means(*(jnp.stack(x, dtype=jnp.float32).sum(1) for x in (totals, counts)))
-
-    def counts(self, learners: Any, memory: Rings) -> dict[str, Any]:
-        rows = self.memory.recent(memory, SLOW)
-        return {"periods": rows.observation, "handed_over": rows.handed_over}
+        handed_over = records.closes & records.levels.handed_over[:, SLOW]
+        return {
+            "decisions": Mean(decisions, records.ended),
+            "repeated": Mean(repeats, steps),
+            "handed_over": Mean(handed_over, records.closes),
+        }
 
     def episode_figures(self, carry: Carry) -> dict[str, float]:
         decisions, repeats, steps = np.asarray(carry.tallies).tolist()
         return {"decisions": decisions, "repeated": repeats / steps}
+
+    def counts(self, learners: Learners, replay: ReplayState) -> dict[str, Any]:
+        periods = self.buffer.recent(replay, SLOW)
+        return {"periods": periods.observation, "handed_over": periods.handed_over}
+
+    def charts(self, experience: dict[str, Any]) -> list[Chart]:
+        ends, handed = sorted({0, self.layout.size - 1}), experience["handed_over"]
+        seen, axes = experience["periods"][:, ends], [f"observation {end}" for end in ends]
+        shares = {"handed_over": "periods handed over", "repeated": "repeated actions"}
+        series = {"held": seen[~handed], "handed over": seen[handed]}
+        return [
+            Curves("How often the fast level takes over", shares, shares=True),
+            Curves("Decisions in an episode", {"decisions": "decisions"}),
+            Points("Where the fast level takes over, late in training", series, axes),
+        ]

@@ -1,1 +1,1 @@
-"""Environments, their spaces and their goals."""
+"""Adapting the user's environment."""

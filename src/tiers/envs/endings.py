@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tiers.envs.spaces import Observations
+from tiers.spaces.observations import Observations
 
 _PAID_MIDWAY, _PAID_ENDING, _UNPAID_ENDING, _NEAR_ENDING, _FAR_ENDING, _LONGEST = range(6)
 # As a share of how far episodes start from their goal.

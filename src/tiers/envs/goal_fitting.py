@@ -1,15 +1,15 @@
 """Completing a user's `Goal` from the task, and checking that the two fit."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tiers.envs.goals import Goal
-from tiers.envs.spaces import Observations, observation_bounds
 from tiers.envs.task import Task
 from tiers.errors import TaskError, log, suggest
+from tiers.spaces.goals import Goal
+from tiers.spaces.observations import Observations, observation_bounds
 
 inferences = log.getChild("inferred")
 
@@ -32,7 +32,7 @@ def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
         )
     goal = goal or Goal()
     is_own = goal.target is not None and goal.target != (task.goal_space or Goal()).target
-    goal = _located(_over_the_tasks_own(goal, task), task)
+    task, goal = _located(_over_the_tasks_own(goal, task), task)
     goal = replace(goal, success=goal.success or ("tolerance" if is_own else "task"))
     if goal.target is None and not _follows_desired(goal, task):
         raise TaskError(
@@ -45,20 +45,22 @@ def fit_end_goal(goal: Goal | None, task: Task) -> Goal:
 def fit_subgoal(goal: Goal, task: Task, half_ranges: np.ndarray | None = None) -> Goal:
     """Bounds that are not strict are widened to `half_ranges`, which are of the observation."""
     goal = replace(_over_the_tasks_own(goal, task), target=None, success=None)
-    return _measured(_located(goal, task), task, "subgoal", half_ranges)
+    task, goal = _located(goal, task)
+    return _measured(goal, task, "subgoal", half_ranges)
 
 
 def _over_the_tasks_own(goal: Goal, task: Task) -> Goal:
-    if task.goal_space is None or goal.entries is not None or goal.key is not None:
+    if task.goal_space is None or goal.entries is not None or goal.key or goal.function:
         return goal
-    given = {name: value for name, value in asdict(goal).items() if value is not None}
+    given = {name: value for name, value in vars(goal).items() if value is not None}
     return replace(task.goal_space, **given)
 
 
-def _located(goal: Goal, task: Task) -> Goal:
-    """The goal with its key, entries and angles explicit."""
+def _located(goal: Goal, task: Task) -> tuple[Task, Goal]:
+    """The task as the goal sees it, and the goal with its key, entries and angles explicit."""
+    task = task.with_function(goal.function)
     observations = task.spec.observations
-    if goal.key is None and len(observations.positions("achieved_goal")):
+    if goal.key is None and not goal.function and len(observations.positions("achieved_goal")):
         goal = replace(goal, key="achieved_goal")
     size = len(_part(goal, observations))
     entries = tuple(range(size) if goal.entries is None else goal.entries)
@@ -66,10 +68,14 @@ def _located(goal: Goal, task: Task) -> Goal:
         raise TaskError(
             f"A goal's entries must be different numbers from 0 to {size - 1}, not {entries}."
         )
+    if goal.function and (goal.key or entries != tuple(range(size))):
+        raise TaskError(
+            "A goal with a function takes no key or entries. Have it return just those."
+        )
     angles = goal.angles or ()
     if not set(angles) <= set(entries):
         raise TaskError(f"A goal's angles {angles} must be among its entries {entries}.")
-    return replace(goal, entries=entries, angles=angles)
+    return task, replace(goal, entries=entries, angles=angles)
 
 
 def _measured(goal: Any, task: Task, role: str, half_ranges: Any = None) -> Goal:
@@ -77,17 +83,19 @@ def _measured(goal: Any, task: Task, role: str, half_ranges: Any = None) -> Goal
     names = "low", "high", "tolerance", "target"
     given = {name: _spread(goal, name) for name in names if getattr(goal, name) is not None}
     is_angle = np.isin(goal.entries, goal.angles)
-    declared = observation_bounds(task.observation_space)[
-        :, positions(goal, task.spec.observations)
-    ]
+    declared = np.repeat([[-np.inf], [np.inf]], len(is_angle), 1)
+    if not goal.function:
+        declared = observation_bounds(task.observation_space)[
+            :, positions(goal, task.spec.observations)
+        ]
     low, high = np.where(is_angle, [[-np.pi], [np.pi]], declared)
     low, high = given.get("low", low), given.get("high", high)
 
     # A goal task's spaces are often careless, unless it has taken the trouble to offer a Goal.
     doubted = _follows_desired(goal, task) and task.goal_space is None
     tested = np.full(len(low), np.nan)
-    if doubted and "tolerance" not in given and task.survey.tolerance is not None:
-        tested = task.survey.tolerance[np.array(goal.entries)]
+    if doubted and "tolerance" not in given and task.probe.tolerance is not None:
+        tested = task.probe.tolerance[np.array(goal.entries)]
     loose = ~np.isfinite(high - low)
     if (doubted or loose.any()) and not {"low", "high"} <= given.keys():
         seen_low, seen_high = _seen(goal, task, given.get("tolerance", tested), given.get("target"))
@@ -128,12 +136,12 @@ def _spread(goal: Any, name: str) -> np.ndarray:
 
 
 def _seen(goal: Any, task: Task, tolerance: np.ndarray, target: Any) -> tuple[Any, Any]:
-    """Bounds around all that the survey achieved or desired, with a margin."""
-    observations, survey = task.spec.observations, task.survey
+    """Bounds around all that the probe achieved or desired, with a margin."""
+    observations, probe = task.spec.observations, task.probe
     places = [positions(goal, observations)]
     if _follows_desired(goal, task):
         places.append(observations.positions("desired_goal")[np.array(goal.entries)])
-    seen = [*survey.low[places], *survey.high[places], *([] if target is None else [target])]
+    seen = [*probe.low[places], *probe.high[places], *([] if target is None else [target])]
     low, high = np.min(seen, 0), np.max(seen, 0)
     half_range = np.fmax(0.55 * (high - low), 2 * tolerance)
     # An entry that never moved borrows its scale from the others.
@@ -143,6 +151,8 @@ def _seen(goal: Any, task: Task, tolerance: np.ndarray, target: Any) -> tuple[An
 
 def _follows_desired(goal: Goal, task: Task) -> bool:
     achieved, desired = map(task.spec.observations.positions, ("achieved_goal", "desired_goal"))
+    if goal.function:
+        return len(desired) == len(_part(goal, task.spec.observations))
     return goal.key == "achieved_goal" and len(achieved) == len(desired)
 
 
@@ -152,6 +162,8 @@ def positions(goal: Goal, observations: Observations) -> np.ndarray:
 
 
 def _part(goal: Goal, observations: Observations) -> np.ndarray:
+    if goal.function:
+        return observations.positions(goal.function)
     if goal.key is None:
         return np.arange(observations.size)
     if not len(found := observations.positions(goal.key)):

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from tiers.envs.opening import layers
-from tiers.envs.spaces import in_order
+from tiers.spaces.observations import in_order
 
 # From an achieved goal, a desired one and a step's info, to whether that is success.
 GoalTest = Callable[[Any, Any, Any], bool]

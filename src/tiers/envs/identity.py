@@ -13,10 +13,10 @@ import numpy as np
 
 from tiers.envs import stepping
 from tiers.envs.opening import Opener, layers, sharing_programs, time_limit_of
-from tiers.envs.spaces import Spec
 from tiers.envs.success import read_flag
 from tiers.envs.wrappers import own_wrappers, running_statistics_error
 from tiers.errors import TaskError
+from tiers.spaces.spec import Spec
 
 # Short walks, so that another processor's rounding has no time to grow.
 _WALKS, _STEPS, _MOST_SECONDS = 8, 12, 0.5

@@ -1,8 +1,6 @@
 """Building a Gymnasium environment from what the user passed. This does not import JAX."""
 
-import os
 import re
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
@@ -17,7 +15,7 @@ from typing import Any
 
 import gymnasium
 
-from tiers.envs.protocol import JaxEnv
+from tiers.core.env import JaxEnv
 from tiers.errors import OptionError, TaskError, suggest
 
 EnvLike = str | gymnasium.Env | JaxEnv | Callable[[], gymnasium.Env]
@@ -50,7 +48,7 @@ def opener_of(source: EnvLike, arguments: Mapping[str, Any] | None = None) -> Op
     if isinstance(source, str):
         return partial(_open_id, source, arguments or {})
     if isinstance(source, JaxEnv):
-        return partial(_open_face, source)
+        return partial(_open_adapter, source)
     if isinstance(source, gymnasium.Env):
         return lambda: nullcontext(source)
     if callable(source):
@@ -76,13 +74,6 @@ def time_limit_of(env: gymnasium.Env) -> int | None:
     # An environment that was never registered has no spec to carry the wrapper's limit.
     limits = [vars(layer).get("_max_episode_steps") for layer in [*layers(env)][:-1]]
     return min(filter(None, limits), default=None)
-
-
-def choose_opengl() -> str | None:
-    """MuJoCo's default needs a display on Linux. EGL does not, and draws in software if it must."""
-    if sys.platform == "linux" and "DISPLAY" not in os.environ:
-        os.environ.setdefault("MUJOCO_GL", "egl")
-    return os.environ.get("MUJOCO_GL")
 
 
 def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
@@ -141,11 +132,11 @@ def _import_collection(env_id: str) -> None:
             import_module(module)
 
 
-def _open_face(source: JaxEnv) -> AbstractContextManager[gymnasium.Env]:
-    from tiers.envs.face import GymnasiumFace
+def _open_adapter(source: JaxEnv) -> AbstractContextManager[gymnasium.Env]:
+    from tiers.envs.adapter import GymnasiumAdapter
 
-    face, limit = GymnasiumFace(source, "rgb_array"), source.time_limit
-    return closing(gymnasium.wrappers.TimeLimit(face, limit) if limit else face)
+    adapter, limit = GymnasiumAdapter(source, "rgb_array"), source.time_limit
+    return closing(gymnasium.wrappers.TimeLimit(adapter, limit) if limit else adapter)
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tiers.envs.spaces import Observations, observation_bounds
-from tiers.envs.states import States
-from tiers.envs.subgoals import MOST_SUBGOALS, Subgoal, Subgoals, as_subgoals
 from tiers.envs.task import Task
 from tiers.errors import TaskError, suggest
+from tiers.spaces.observations import Observations, observation_bounds
+from tiers.spaces.states import States
+from tiers.spaces.subgoals import MOST_SUBGOALS, Subgoal, Subgoals, as_subgoals
 
 
 def fit_subgoals(given: Subgoals | None, task: Task) -> Subgoals:

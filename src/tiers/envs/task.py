@@ -6,15 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from tiers.envs.face import GymnasiumFace, build
-from tiers.envs.goals import Goal
+from tiers.core.env import JaxEnv
+from tiers.envs import stepping
+from tiers.envs.adapter import GymnasiumAdapter, build
 from tiers.envs.identity import Identity, as_made, identify
 from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
-from tiers.envs.protocol import JaxEnv
-from tiers.envs.registry import COMPILED, ROBOTS, TASKS, TWINS
-from tiers.envs.spaces import Spec
-from tiers.envs.survey import Survey, check_mission, goal_spread, survey
+from tiers.envs.probe import Probe, check_mission, goal_spread, probe
 from tiers.envs.wrappers import (
     attribute,
     is_as_released,
@@ -22,7 +21,10 @@ from tiers.envs.wrappers import (
     own_wrappers,
     refuse_running_statistics,
 )
-from tiers.errors import OptionError
+from tiers.errors import OptionError, TaskError
+from tiers.spaces.goals import Goal
+from tiers.spaces.spec import Spec
+from tiers.tasks.registry import COMPILED, ROBOTS, TASKS, TWINS
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,26 @@ class Task:
     subgoals: Any  # likewise
     compiled: JaxEnv | None
     open: Opener
-    known_as: Identity | None = None  # of a bundled task, which needs no trial
+    known_as: Identity | None = None  # where no trial is needed
 
     @cached_property
     def identity(self) -> Identity:
         return self.known_as or identify(self.open, self.spec)
+
+    def with_function(self, function: Any) -> "Task":
+        """As it is with the function's values at the end of the flat observation."""
+        if function is None or len(self.spec.observations.positions(function)):
+            return self
+        with self.open() as env:
+            observation = stepping.reset(env, stepping.SEEDS[0])
+        try:
+            size = np.asarray(function(observation), np.float32).size
+        except Exception as error:
+            raise TaskError(
+                f"A goal's function must turn an observation into numbers: {error!r}"
+            ) from error
+        spec = replace(self.spec, observations=self.spec.observations.with_function(function, size))
+        return replace(self, spec=spec, known_as=self.identity)
 
     def has_one_instance(self) -> bool:
         """True of an instance, and of a function that returns the same one every time."""
@@ -50,11 +67,11 @@ class Task:
             return first.unwrapped is second.unwrapped
 
     @cached_property
-    def survey(self) -> Survey:
+    def probe(self) -> Probe:
         """Costs some hundred steps, so it is made only where the spaces say too little."""
         _ = self.identity  # Its trial names any fault in the environment's interface.
         with self.open() as env:
-            return survey(env, self.spec.observations)
+            return probe(env, self.spec.observations)
 
 
 def describe(source: EnvLike, arguments: Any = None, compiled_anyway: bool = False) -> Task:
@@ -72,7 +89,9 @@ def describe(source: EnvLike, arguments: Any = None, compiled_anyway: bool = Fal
             released = registered is not None
         elif isinstance(source, str) and released and registered in TWINS and not arguments:
             compiled = build(TWINS[registered])
-        elif isinstance(source, str) and isinstance(bare, GymnasiumFace) and not own_wrappers(env):
+        elif (
+            isinstance(source, str) and isinstance(bare, GymnasiumAdapter) and not own_wrappers(env)
+        ):
             same = time_limit_of(env) == bare.jax_env.time_limit
             compiled = bare.jax_env if same and (compiled_anyway or not arguments) else None
         check_mission(env)

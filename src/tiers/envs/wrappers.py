@@ -10,8 +10,8 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from tiers.envs import stepping
 from tiers.envs.opening import layers
-from tiers.envs.registry import REGISTRATIONS
 from tiers.errors import TaskError
+from tiers.tasks.registry import REGISTRATIONS
 
 _HARMLESS = "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "TimeLimit"
 

@@ -1,22 +1,29 @@
 """Deep Q-learning, for one reward or for many at once."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.fusion import once
-from tiers.learners.descent import Descent, LearnerState, Trainable
-from tiers.learners.network import Network
+from tiers._system.fusion import once
+from tiers.core import random
+from tiers.core.agent import Mean
+from tiers.learners.base import Learner, repeat
+from tiers.learners.epsilon_greedy import epsilon_greedy
+from tiers.learners.optimizer import NetworkState, Optimizer, Trainable
+from tiers.networks.adapters import Network, build_network, network_of
 
 # A squashed network starts here, which is a value of 0.12.
 _STARTING_LOGIT = -2.0
 
 
-class Transitions(NamedTuple):
+class QBatch(NamedTuple):
     """Values have the axes [batch, actions, heads], and each head has its own reward."""
 
     inputs: Array
@@ -35,31 +42,66 @@ class Transitions(NamedTuple):
         return self.reward[:, None] + self.discount[:, None] * future
 
 
-@dataclass(frozen=True)
-class DQNLearner:
-    inputs: int
-    actions: int
-    heads: int
-    hidden: tuple[int, ...]
-    learning_rate: float
-    descent: Descent
+@dataclass(frozen=True, kw_only=True)
+class ValueLearner(Learner):
+    """It values discrete actions, and explores by epsilon-greedy."""
+
+    optimizer: Optimizer
+    heads: int = 1
+
+    @abstractmethod
+    def values(self, parameters: Any, inputs: Array) -> Array:
+        """[batch, actions, heads]"""
+
+    def policy_parameters(self, state: Any, *, training: bool) -> Any:
+        return state.weights(training=training)
+
+    def act(
+        self, parameters: Any, inputs: Array, key: Any, epsilon: Any = 0.0, head: Any = 0
+    ) -> Array:
+        """For one row of inputs."""
+        return epsilon_greedy(self.values(parameters, inputs)[0][:, head], epsilon, key)[None]
+
+    def train(
+        self, state: Any, sample: Callable[[Array], QBatch], size: int, count: Array, key: Array
+    ) -> tuple[Any, dict[str, Mean]]:
+        """`count` updates. `sample` makes a batch from `size` random numbers."""
+
+        def update(index: Array, state: Any) -> tuple[Any, Any]:
+            return self.update(state, sample(random.bits(random.fold_in(key, index), size)), key)
+
+        return repeat(update, state, count, self.metrics)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNLearner(ValueLearner):
+    network: Any
     double: bool = False
     dueling: bool = False
     action_gap: float = 0
     squashed: bool = False  # values lie in [0, 1], by a sigmoid, and the loss is cross-entropy
 
-    @property
+    @classmethod
+    def of(cls, agent: Any, inputs: int, actions: int, **changes: Any) -> Self:
+        """By the agent's options."""
+        options = {name: getattr(agent, name) for name in ("double", "dueling", "action_gap")}
+        options |= {
+            "network": network_of(agent),
+            "optimizer": Optimizer.of(agent, agent.learning_rate),
+        }
+        return cls(inputs=inputs, actions=actions, **options | changes)
+
+    @cached_property
     def _network(self) -> Network:
-        return Network((self.inputs, *self.hidden, (self.actions + self.dueling) * self.heads))
+        return build_network(self.network, self.inputs, (self.actions + self.dueling) * self.heads)
 
-    def init(self, generator: np.random.Generator) -> LearnerState:
-        return LearnerState.of(self._network.init(generator))
+    def init(self, generator: np.random.Generator) -> NetworkState:
+        return self.optimizer.init(self._network.init(generator))
 
-    def values(self, weights: Array, inputs: Array) -> Array:
-        return self._squash(self._outputs(weights, inputs))
+    def values(self, parameters: Any, inputs: Array) -> Array:
+        return self._squash(self._outputs(parameters, inputs))
 
-    def update(self, state: LearnerState, batch: Transitions) -> tuple[LearnerState, Array]:
-        """One step, and its (squared error, mean value)."""
+    def update(self, state: NetworkState, batch: QBatch, key: Array) -> tuple[NetworkState, Any]:
         network = state.network
         outputs, pull_back = jax.vjp(lambda w: self._outputs(w, batch.inputs), network.weights)
         values = self._squash(outputs)
@@ -75,10 +117,10 @@ class DQNLearner:
         share = 1 / (len(values) * self.heads)
         # With either loss, the gradient at the outputs is the error.
         [gradient] = pull_back(share * batch.weight * errors)
-        metrics = jnp.stack([share * (batch.weight * errors**2).sum(), best.mean()])
-        return self.descent.advance(state, gradient, self.learning_rate), metrics
+        metrics = {"critic_loss": share * (batch.weight * errors**2).sum(), "value": best.mean()}
+        return self.optimizer.update(state, gradient), metrics
 
-    def _outputs(self, weights: Array, inputs: Array) -> Array:
+    def _outputs(self, weights: Any, inputs: Array) -> Array:
         outputs = self._network(weights, inputs).reshape(len(inputs), -1, self.heads)
         if not self.dueling:
             return outputs
@@ -88,9 +130,13 @@ class DQNLearner:
     def _squash(self, outputs: Array) -> Array:
         return jax.nn.sigmoid(outputs + _STARTING_LOGIT) if self.squashed else outputs
 
-    def _future(self, network: Trainable, batch: Transitions) -> Array:
+    def _future(self, network: Trainable, batch: QBatch) -> Array:
         outputs = batch.among_allowed(self._outputs(network.target, batch.next_inputs))
         if self.double:
             choosing = batch.among_allowed(self._outputs(network.weights, batch.next_inputs))
             outputs = jnp.where(choosing == choosing.max(1, keepdims=True), outputs, -jnp.inf)
         return self._squash(outputs.max(1))
+
+
+def one_hot(choices: Array, count: int) -> Array:
+    return choices[:, None] == np.arange(count)[None]

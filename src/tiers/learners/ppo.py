@@ -1,16 +1,20 @@
 """Proximal policy optimisation: the clipped objective, with value and entropy terms."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
-from tiers.learners.descent import Descent, LearnerState
-from tiers.learners.distributions import DISTRIBUTIONS, Distribution
-from tiers.learners.network import Network
+from tiers.learners.base import Learner
+from tiers.learners.optimizer import NetworkState, Optimizer
+from tiers.networks.adapters import build_network
+from tiers.networks.distributions import DISTRIBUTIONS, Distribution
+from tiers.networks.mlp import MLP
 
 
 class Samples(NamedTuple):
@@ -31,51 +35,58 @@ def advantages(errors: Array, decay: Array) -> Array:
     return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, decay))[1]
 
 
-@dataclass(frozen=True)
-class PPOLearner:
+@dataclass(frozen=True, kw_only=True)
+class PPOLearner(Learner):
     """Its weights are the actor's, a Gaussian's log deviations, and then the critic's."""
 
-    inputs: int
-    actions: int
+    metrics = "critic_loss_0", "entropy", "clipped"
+
     distribution: str
-    hidden: tuple[int, ...]
-    critic_hidden: tuple[int, ...]
+    actor: Any
+    critic: Any
+    optimizer: Optimizer
     deviation: float
-    learning_rate: float
-    descent: Descent
     clip: float
     value_weight: float
     entropy_weight: float
     largest_gradient: float
 
-    @property
-    def _actor(self) -> Network:
+    @cached_property
+    def _actor(self) -> Any:
         outputs = self.actions * (2 if self.distribution == "beta" else 1)
-        return Network((self.inputs, *self.hidden, outputs))
+        return build_network(self.actor, self.inputs, outputs)
 
-    @property
-    def _critic(self) -> Network:
-        return Network((self.inputs, *self.critic_hidden, 1))
+    @cached_property
+    def _critic(self) -> Any:
+        return build_network(self.critic, self.inputs, 1)
 
     @property
     def _deviations(self) -> int:
         return self.actions * (self.distribution == "gaussian")
 
-    def init(self, generator: np.random.Generator) -> LearnerState:
+    def init(self, generator: np.random.Generator) -> NetworkState:
         deviations = np.full(self._deviations, np.log(self.deviation), np.float32)
         parts = self._actor.init(generator), deviations, self._critic.init(generator)
-        return LearnerState.of(parts[0].__array_namespace__().concatenate(parts))
+        if isinstance(self.actor, MLP):  # One vector, as each of them is.
+            return self.optimizer.init(parts[0].__array_namespace__().concatenate(parts))
+        return self.optimizer.init(parts)
 
-    def policy(self, weights: Array, inputs: Array) -> Distribution:
+    def policy_parameters(self, state: NetworkState, *, training: bool) -> Any:
+        return state.weights(training=training)
+
+    def act(self, parameters: Any, inputs: Array, key: Any) -> Array:
+        policy = self.policy(parameters, inputs)
+        return policy.likeliest() if key is None else policy.sample(key)
+
+    def policy(self, weights: Any, inputs: Array) -> Distribution:
         actor, deviations, _ = self._split(weights)
         outputs = self._actor(actor, inputs), jnp.tile(deviations[None], (len(inputs), 1))
         return DISTRIBUTIONS[self.distribution](jnp.concatenate(outputs, axis=1))
 
-    def value(self, weights: Array, inputs: Array) -> Array:
+    def value(self, weights: Any, inputs: Array) -> Array:
         return self._critic(self._split(weights)[2], inputs)[:, 0]
 
-    def loss(self, weights: Array, batch: Samples) -> tuple[Array, Array]:
-        """Also the critic's squared error, the entropy, and the share of ratios out of range."""
+    def loss(self, weights: Any, batch: Samples) -> tuple[Array, dict[str, Array]]:
         policy = self.policy(weights, batch.inputs)
         ratio = jnp.exp(policy.log_probability(batch.action) - batch.log_probability)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
@@ -83,12 +94,16 @@ class PPOLearner:
         error = jnp.mean((self.value(weights, batch.inputs) - batch.target) ** 2)
         entropy = policy.entropy().mean()
         loss = self.value_weight * error - gain - self.entropy_weight * entropy
-        return loss, jnp.stack([error, entropy, (ratio != clipped).mean()])
+        return loss, dict(
+            zip(self.metrics, (error, entropy, (ratio != clipped).mean()), strict=True)
+        )
 
-    def update(self, state: LearnerState, batch: Samples) -> tuple[LearnerState, Array]:
+    def update(self, state: NetworkState, batch: Samples, key: Array) -> tuple[NetworkState, Any]:
         gradient, metrics = jax.grad(self.loss, has_aux=True)(state.network.weights, batch)
-        gradient /= jnp.maximum(jnp.linalg.norm(gradient) / self.largest_gradient, 1)
-        return self.descent.advance(state, gradient, self.learning_rate), metrics
+        excess = jnp.maximum(optax.tree.norm(gradient) / self.largest_gradient, 1)
+        return self.optimizer.update(state, jax.tree.map(lambda x: x / excess, gradient)), metrics
 
-    def _split(self, weights: Array) -> list[Array]:
-        return list(jax.lax.split(weights, (self._actor.size, self._deviations, self._critic.size)))
+    def _split(self, weights: Any) -> Any:
+        if isinstance(weights, tuple):
+            return weights
+        return jax.lax.split(weights, (self._actor.size, self._deviations, self._critic.size))

@@ -6,10 +6,11 @@ from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
 
-from tiers.agents.options import as_data
+from tiers.core.agent import stride
+from tiers.core.option_data import as_data
 from tiers.errors import RunError
-from tiers.running.folder import RunFolder, blame, replace_file
-from tiers.running.run import load
+from tiers.runs.folder import RunFolder, blame, replace_file
+from tiers.runs.run import load
 from tiers.studies.design import Design
 from tiers.studies.jobs import Job, read_result
 from tiers.studies.on_cores import on_cores, provenances
@@ -68,9 +69,11 @@ def _outdated(jobs: list[Job], out: Path) -> dict[str, str]:
 
 def _shown(job: Job, out: Path, new: Provenance) -> Provenance:
     """As much as a run without a provenance shows of one."""
-    run, every = load(out / job.place), job.setting.check_every
+    run, every = load(out / job.place, job.setting.agent), job.setting.check_every
     checked = {int(steps) for steps in read_result(out, job.place).get("checks", ())}
-    due = {row["steps"] for row in run.metrics if every and row["steps"] % every < run.agent.stride}
+    due = {
+        row["steps"] for row in run.metrics if every and row["steps"] % every < stride(run.agent)
+    }
     shown = {"options": digest(as_data(run.agent)), "task": run.origin.identity._asdict()}
     return shown | {"checks": new["checks"] if checked == due else "others"}
 

@@ -14,17 +14,25 @@ from typing import Any, Self
 
 import gymnasium
 
-from tiers.agents import agent_class
-from tiers.agents.base import Agent
-from tiers.agents.options import as_data, is_grid, options_of
+from tiers._system.machine import usable_cores
 from tiers.checks import known_names, number, whole_number
+from tiers.core.agent import Agent
+from tiers.core.option_data import CODE, as_data
+from tiers.core.options import (
+    configured,
+    given,
+    is_bundled,
+    is_grid,
+    named_agent,
+    options_of,
+    with_imports,
+)
 from tiers.envs.opening import registration_of
 from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TiersError
-from tiers.running.cores import usable_cores
-from tiers.running.machine import check_memory
-from tiers.running.plan import Plan, make_plan
-from tiers.running.run import LARGEST_SEED
+from tiers.runs.run import LARGEST_SEED
+from tiers.training.limits import check_memory
+from tiers.training.plan import Plan, make_plan
 
 MOST_RUNS = 100_000
 
@@ -73,8 +81,9 @@ class Setting:
     def key(self) -> str:
         """Its folder's name. It changes with what is trained, and no user's name is in it."""
         what = [self.env, self.env_kwargs, self.backend, self.agent.name, _given(self.agent)]
+        what += [] if is_bundled(kind := type(self.agent)) else [kind.__module__, kind.__qualname__]
         digest = hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()
-        return f"{self.agent.name}-{slug(self.env)}-{digest[:10]}"
+        return f"{slug(self.agent.name)}-{slug(self.env)}-{digest[:10]}"
 
 
 @dataclass(frozen=True)
@@ -145,9 +154,14 @@ class _Entry:
         if not isinstance(entry, Mapping) or "agent" not in entry:
             known_names("it has no key", entry if isinstance(entry, Mapping) else (), ["agent"])
             raise OptionError('it must be a table that names its agent, as in agent = "hac".')
-        self._kind = kind = agent_class(_text("agent", entry["agent"]))
+        kind: Any = entry["agent"]
+        if not issubclass(kind if isinstance(kind, type) else type(kind), Agent):
+            kind = named_agent(_text("agent", kind))
+        self._kind = kind
         self._name = _text("name", entry["name"]) if "name" in entry else None
-        fields = {item.name: item for item in options_of(kind)}
+        self._fields = fields = options_of(kind)
+        if taken := fields.keys() & {"agent", "name", "only", *_SHARED}:
+            raise OptionError(f"a study has its own key for {min(taken)}. Rename that option.")
         known_names(
             f"{kind.name} has no option", entry, [*fields, "agent", "name", "only", *_SHARED]
         )
@@ -181,7 +195,9 @@ class _Entry:
                 labelled(self._name, varied) if self._name else labelled(self._kind.name, options)
             )
             with _blame(f"{label} on {env['name']}"):
-                agent = self._kind(**options)
+                agent = configured(
+                    self._kind, {k: with_imports(self._fields[k], v) for k, v in options.items()}
+                )
                 steps, seeds, seed, backend = (
                     own[k] for k in ("steps", "seeds", "seed", "backend")
                 )
@@ -216,17 +232,18 @@ def _setting(
 
 
 def labelled(name: str, options: Mapping[str, Any]) -> str:
-    shown = [
-        f"{key}={value if isinstance(value, str) else json.dumps(as_data(value), default=str)}"
-        for key, value in options.items()
-    ]
-    return " ".join([name, *shown])
+    def show(value: Any) -> str:
+        if isinstance(data := as_data(value), dict) and set(data) == {CODE}:
+            return data[CODE]
+        return data if isinstance(data, str) else json.dumps(data)
+
+    return " ".join([name, *(f"{key.lstrip('$')}={show(value)}" for key, value in options.items())])
 
 
 def _given(agent: Agent) -> dict[str, Any]:
     return {
         name: [value.name, _given(value)] if isinstance(value, Agent) else as_data(value)
-        for name, value in agent.given.items()
+        for name, value in given(agent).items()
     }
 
 

@@ -12,15 +12,16 @@ from typing import Any
 
 import gymnasium
 
+from tiers.core.agent import stride
 from tiers.envs.goal_fitting import inferences
 from tiers.envs.opening import opener_of
 from tiers.errors import RunError, TiersError
-from tiers.running.evaluation import score
-from tiers.running.folder import RunFolder, replace_file
-from tiers.running.run import Run, load
-from tiers.running.training import Progress, resume, train
+from tiers.runs.evaluation import score
+from tiers.runs.folder import RunFolder, replace_file
+from tiers.runs.run import Run, load
 from tiers.studies.design import Setting
 from tiers.studies.provenance import Provenance, provenance_of
+from tiers.training.train import Progress, resume, train
 
 Result = dict[str, Any]
 
@@ -72,11 +73,11 @@ class Job:
             return stack.enter_context(opener_of(setting.env, setting.env_kwargs)())
 
         def callback(progress: Progress) -> None:
-            every, stride = setting.check_every, progress.policy.agent.stride
+            every, pace = setting.check_every, stride(progress.policy.agent)
             # A shorter run's last report may have fallen between those of this one.
-            for steps in [steps for steps in checks if int(steps) % stride]:
+            for steps in [steps for steps in checks if int(steps) % pace]:
                 del checks[steps]
-            if every and progress.steps % every < stride:
+            if every and progress.steps % every < pace:
                 # On other episodes than those of the final score.
                 first = setting.eval_seed + setting.episodes
                 seeds = range(first, first + setting.check_episodes)
@@ -104,10 +105,12 @@ class Job:
     def _train(self, folder: Path, callback: Callable[[Progress], None]) -> Run:
         setting = self.setting
         if (folder / "run.json").exists():
-            run = load(folder)
+            run = load(folder, setting.agent)
             if [item.steps for item in run.trained] == [setting.steps]:
                 return run
-            return resume(folder, steps=setting.steps, env=setting.env, callback=callback)
+            return resume(
+                folder, steps=setting.steps, env=setting.env, agent=setting.agent, callback=callback
+            )
         RunFolder(folder).discard()  # A kill may have left its first files.
         how = {name: getattr(setting, name) for name in ("steps", "backend", "env_kwargs")}
         return train(

@@ -12,15 +12,15 @@ from typing import Any
 
 import cloudpickle
 
-from tiers.running import cores
-from tiers.running.processes import Child, Died
-from tiers.running.threads import interleave
+from tiers._system.machine import take_share, usable_cores
+from tiers._system.processes import Child, Died
+from tiers._system.threads import interleave
 
 
 def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
     """Yields each job as it ends. Closing this has the running ones save and stop."""
     waiting, children = jobs[::-1], list[Child]()
-    count = min(len(jobs), cores.usable_cores())
+    count = min(len(jobs), usable_cores())
 
     seconds: dict[str, float] = {}
     picking, stopping = Lock(), Event()
@@ -64,9 +64,9 @@ def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
 
 
 def _prepare(out: Path, index: int, count: int, stack: ExitStack) -> Callable[[bytes], None]:
-    cores.take_share(index, count)
+    take_share(index, count)
     # Imported here, since a child must be held to its cores before JAX counts them.
-    from tiers.compiling import run_calls_inline
+    from tiers._system.compiling import run_calls_inline
 
     run_calls_inline()
     known: dict[str, Any] = {}

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
-from tiers.compiling import run_calls_inline
+from tiers._system.compiling import run_calls_inline
+from tiers._system.machine import keep_to
+from tiers._system.processes import ON_THE_CPU
 from tiers.errors import OptionError
-from tiers.running.cores import keep_to
-from tiers.running.folder import replace_file
-from tiers.running.processes import ON_THE_CPU
+from tiers.runs.folder import replace_file
 from tiers.studies.jobs import Job
 
 try:

@@ -14,14 +14,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tiers.agents.base import Agent
-from tiers.agents.options import as_data
+from tiers.core.agent import Agent
+from tiers.core.option_data import as_data
 from tiers.envs.identity import Identity
 from tiers.envs.opening import layers
 from tiers.envs.task import Task
-from tiers.running import loop
-from tiers.running.gymnasium_driver import empty_step
 from tiers.studies.design import Setting
+from tiers.training.drivers.gymnasium import empty_step
+from tiers.training.loop import Loop, State, kept
 
 Provenance = dict[str, Any]
 
@@ -63,13 +63,14 @@ def digest(value: Any) -> str:
 def _program_digest(agent: Agent) -> str:
     """Of what it computes, wherever that is written."""
 
-    def train(state: loop.State, step: Any) -> Any:
-        state, actions = loop.decide(agent, loop.acting(agent, state), state, step.observation)
-        state, records = loop.digest(agent, state, step)
-        state = loop.learn(agent, state._replace(memory=loop.store(agent, state.memory, records)))
-        return state, actions, loop.kept(agent, state)
+    def train(state: State, step: Any) -> Any:
+        state, actions = loop.decide(loop.parameters(state), state, step.observation)
+        state, records = loop.digest(state, step)
+        state = loop.learn(state._replace(replay=loop.store(state.replay, records)))
+        return state, actions, kept(agent, state)
 
-    state = loop.initial_state(agent, np.random.default_rng(0))
+    loop = Loop(agent)
+    state = loop.initial_state(np.random.default_rng(0))
     text = jax.jit(train).lower(state, empty_step(agent)).as_text()
     sums = jax.tree.map(partial(np.sum, dtype=float), (state.learners, state.carry))
     return digest([text, [f"{total:.6g}" for total in jax.tree.leaves(sums)]])

@@ -1,0 +1,1 @@
+"""Compiling, processes, signals and the machine. There is no RL in here."""

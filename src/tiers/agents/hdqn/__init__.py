@@ -1,0 +1,3 @@
+from tiers.agents.hdqn.agent import HDQN
+
+__all__ = ["HDQN"]

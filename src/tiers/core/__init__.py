@@ -1,0 +1,1 @@
+"""What an extender builds on: the agent, its options, and the JAX environment protocol."""

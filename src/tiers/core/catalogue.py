@@ -1,0 +1,43 @@
+"""Finding an agent by its name. Importing this does not import JAX."""
+
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+from tiers.errors import OptionError, suggest
+
+# By name, the class and a line about it. Listing them does not import JAX.
+AGENTS = {
+    "hac": ("HAC", "Hierarchical actor-critic: 1 to 6 levels that learn a goal task by hindsight"),
+    "hierq": ("HierQ", "Hierarchical Q-learning: 1 to 4 levels of tables, for discrete goal tasks"),
+    "hdqn": ("HDQN", "Hierarchical DQN: a meta-controller picks subgoals for a controller"),
+    "hiro": ("HIRO", "Two TD3 levels with an off-policy correction, for a goal or a reward"),
+    "needs": (
+        "Needs",
+        "A hierarchy of needs: signals, nested by priority, shape an agent's reward",
+    ),
+    "tla": ("TLA", "Temporally layered TD3: slow actions that are held, and fast ones on demand"),
+    "q": ("QLearning", "Flat tabular Q-learning, for discrete observations and actions"),
+    "dqn": ("DQN", "Flat DQN, for discrete actions"),
+    "td3": ("TD3", "Flat TD3, for continuous actions and an ordinary reward"),
+    "ppo": ("PPO", "Flat PPO, for continuous or discrete actions and an ordinary reward"),
+}
+
+
+def agent_class(name: str) -> Any:
+    """A bundled one."""
+    if name not in AGENTS:
+        raise OptionError(
+            f"Unknown agent {name!r}.{suggest(name, AGENTS)} The agents are {', '.join(AGENTS)}; "
+            "for one of your own, write module:Class."
+        )
+    return getattr(import_module(f"tiers.agents.{name}"), AGENTS[name][0])
+
+
+def imported(name: str) -> Any:
+    """What `module:name` stands for. Only a command or a study may ask, and never a run folder."""
+    module, _, path = name.partition(":")
+    try:
+        return pkgutil.resolve_name(f"{module}:{path}")
+    except (AttributeError, ImportError, ValueError) as error:
+        raise OptionError(f"Cannot import {name!r}: {error}.") from error

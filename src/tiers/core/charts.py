@@ -1,0 +1,37 @@
+"""What an agent asks a report to draw, as data. A report pools the charts of all seeds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Curves(NamedTuple):
+    """Metrics over the steps of training."""
+
+    title: str
+    lines: Mapping[str, str]  # from a metric's name to its label
+    shares: bool = False  # They lie from 0 to 1.
+
+
+class Points(NamedTuple):
+    """A scatter plot, or with one axis a histogram."""
+
+    title: str
+    series: Mapping[str, Any]  # from a label to an array of [points, axes]
+    axes: Sequence[str]
+
+
+class Grid(NamedTuple):
+    title: str
+    counts: Any  # [rows, columns]
+    favourites: Any = None  # counts likewise, of which the highest are starred
+
+
+class Bars(NamedTuple):
+    """The largest counts."""
+
+    title: str
+    counts: Mapping[str, float]
+
+
+Chart = Curves | Points | Grid | Bars
+KINDS = {kind.__name__: kind for kind in (Curves, Points, Grid, Bars)}

@@ -1,0 +1,1 @@
+"""Networks, and what goes into and comes out of them."""

@@ -1,0 +1,168 @@
+"""`tiers.watch`: a GIF of a trained policy, with what each level is pursuing."""
+
+import io
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tiers._system.machine import choose_opengl
+from tiers.checks import whole_number
+from tiers.core.protocols import Filmed, optional
+from tiers.envs import stepping
+from tiers.envs.adapter import GymnasiumAdapter, build
+from tiers.envs.opening import EnvLike
+from tiers.envs.wrappers import is_as_released
+from tiers.errors import OptionError, TaskError
+from tiers.runs.evaluation import step_limit
+from tiers.runs.folder import blame, replace_file
+from tiers.runs.policy import Policy
+from tiers.runs.run import LARGEST_SEED, Run, load
+from tiers.spaces.goals import Goal
+from tiers.tasks.palette import GOAL_COLOURS
+from tiers.tasks.registry import TWINS
+
+_MOST_FRAMES, _NARROWEST, _WIDEST, _LINE = 240, 360, 520, 19
+
+# From what each level is pursuing, as a name or as an observation, to a picture.
+Painter = Callable[[list[Any]], Image.Image]
+
+
+def watch(
+    run: Run | str | Path,
+    out: str | Path | None = None,
+    *,
+    env: EnvLike | None = None,
+    episodes: int = 3,
+    seed: int = 0,
+    index: int = 0,
+) -> Path:
+    """Films `run.policy(index)` for some episodes, from `reset(seed=seed)`, and returns the file.
+
+    `out` is by default watch.gif in the run's folder.
+    """
+    run = run if isinstance(run, Run) else load(run)
+    episodes = whole_number("episodes", episodes, 1, 20)
+    seed = whole_number("seed", seed, 0, LARGEST_SEED)
+    path = (run.folder or Path()) / "watch.gif" if out is None else Path(out).expanduser()
+    if path.suffix.lower() != ".gif":
+        raise OptionError(f"The film is a GIF, so its name must end in .gif, not {path.name!r}.")
+    choose_opengl()
+    with run.opener(env)() as opened:
+        run.check_spaces(opened)
+        name = type(opened.unwrapped).__name__
+        own_frames = "rgb_array" in opened.metadata.get("render_modes", ()) and not _twin(opened)
+    with run.opener(env, **{"render_mode": "rgb_array"} if own_frames else {})() as opened:
+        paint, frames, durations = _painter(opened), [], []
+        policy, limit = run.policy(index), step_limit(run.agent, run.trained[index], opened)
+        try:
+            for episode in range(episodes):
+                film = _film(policy, opened, seed + episode, limit, paint, _MOST_FRAMES // episodes)
+                frames += film
+                durations += [int(np.clip(4000 / len(film), 40, 300))] * (len(film) - 1) + [900]
+        except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
+            raise TaskError(
+                f"{name} cannot draw: {error} Gymnasium's own tasks need tiers' extra `render`; "
+                'others need render_mode="rgb_array".'
+            ) from None
+    frames[0].save(
+        gif := io.BytesIO(),
+        "GIF",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        loop=0,
+    )
+    with blame("write", path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, gif.getvalue())
+    return path
+
+
+def _film(
+    policy: Policy, env: gymnasium.Env, seed: int, limit: int, paint: Painter, most: int
+) -> list[Image.Image]:
+    """A long episode keeps every second frame, then every fourth, and so on."""
+    agent, observation = policy.agent, stepping.reset(env, seed)
+    policy.reset()
+    frames, stride, total, ended = list[Image.Image](), 1, 0.0, False
+    for step in count():
+        if not ended:
+            action = policy(observation)
+        if ended or step % stride == 0:
+            subgoals, now = policy.subgoals, agent.layout.flatten(observation)
+            marks = [
+                _as_observation(agent, level, goal, now) for level, goal in enumerate(subgoals)
+            ]
+            frames.append(_captioned(paint(marks), policy, f"step {step}   return {total:.4g}"))
+        if ended:
+            break
+        if len(frames) > most and len(frames) % 2:
+            frames, stride = frames[::2], 2 * stride
+        observation, reward, terminated, truncated, _ = stepping.step(env, action)
+        total, ended = total + reward, terminated or truncated or step + 1 == limit
+    return frames
+
+
+def _as_observation(agent: Any, level: int, subgoal: Any, now: np.ndarray) -> Any:
+    """The flat observation as it would be at the subgoal; or else its name."""
+    indices = (
+        None if isinstance(subgoal, str) else optional(agent, Filmed).goal_indices(level, subgoal)
+    )
+    if indices is None or max(indices) >= agent.spec.observations.size:  # It is a function's value.
+        return str(subgoal)
+    there = now.copy()
+    there[indices] = subgoal
+    return there
+
+
+def _twin(env: gymnasium.Env) -> str | None:
+    return TWINS.get(env.unwrapped.spec.id) if env.unwrapped.spec and is_as_released(env) else None
+
+
+def _painter(env: gymnasium.Env) -> Painter:
+    bare: Any = env.unwrapped
+    # A twin draws Gymnasium's own state, so that no pygame is needed.
+    artist = bare.jax_env if isinstance(bare, GymnasiumAdapter) else (t := _twin(env)) and build(t)
+
+    def with_rings(marks: list[Any]) -> Image.Image:
+        assert artist
+        picture = Image.fromarray(artist.render(bare.state))
+        for level, goal in reversed(list(enumerate(marks))):
+            if (place := artist.locate(bare.state, goal)) is not None:
+                ring = place[::-1], 12 + 4 * level
+                ImageDraw.Draw(picture).circle(*ring, outline=_colour(level, len(marks)), width=3)
+        return picture
+
+    def own(marks: list[Any]) -> Image.Image:
+        if isinstance(getattr(bare, "subgoal_space", None), Goal) and hasattr(bare, "mark"):
+            bare.mark([mark for mark in marks if not isinstance(mark, str)])
+        if not isinstance(frame := env.render(), np.ndarray):
+            raise NotImplementedError("it returns no picture.")
+        return Image.fromarray(frame).convert("RGB")
+
+    return with_rings if artist else own
+
+
+def _colour(level: int, levels: int) -> tuple[int, int, int]:
+    return GOAL_COLOURS[(levels - 1 - level) % len(GOAL_COLOURS)]
+
+
+def _captioned(picture: Image.Image, policy: Policy, status: str) -> Image.Image:
+    picture.thumbnail((_WIDEST, _WIDEST))
+    subgoals, width = policy.subgoals, max(picture.width, _NARROWEST)
+    frame = Image.new("RGB", (width, picture.height + _LINE * (1 + len(subgoals)) + 8), "white")
+    frame.paste(picture, ((width - picture.width) // 2, 0))
+    draw, font = ImageDraw.Draw(frame), ImageFont.load_default(13)
+    status += "".join(f"   {name} {value:.3g}" for name, value in policy.figures.items())
+    draw.text((8, picture.height + 4), status, "black", font)
+    for level, goal in enumerate(subgoals):
+        top = picture.height + 4 + _LINE * (len(subgoals) - level)
+        shown = goal if isinstance(goal, str) else ", ".join(f"{x:.3g}" for x in np.ravel(goal))
+        draw.circle((14, top + 8), 6, outline=_colour(level, len(subgoals)), width=3)
+        draw.text((28, top), f"level {level} pursues {shown}", "black", font)
+    return frame.quantize(128, Image.Quantize.FASTOCTREE)

@@ -1,0 +1,1 @@
+"""What exists after training: the folder, policies, evaluation and diagnosis."""

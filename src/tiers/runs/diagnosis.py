@@ -1,0 +1,65 @@
+"""Telling a run that is broken from one that is still learning, by its metrics."""
+
+from statistics import fmean
+
+from tiers.core.protocols import Guide
+from tiers.runs.folder import Row
+
+_SOLVED, _RISING = 0.5, 0.1
+_SELDOM, _MOSTLY = 0.1, 0.5
+_NEAR_BOUND = 0.03
+
+
+def diagnose(guide: Guide, rows: list[Row]) -> list[str]:
+    """What is wrong with one seed, level by level, and what to try. Empty if nothing is."""
+    quarter = max(len(rows) // 4, 1)
+    late, earlier = rows[-quarter:], rows[-2 * quarter : -quarter]
+    top = guide.depth - 1
+    # A target of the user's own is what it pursues, whatever the task calls success.
+    names = "reached_target", guide.success_metric, f"reached_{top}"
+    score = next((name for name in names if _mean(rows, name) is not None), None)
+    if score is None:
+        returns = {row["return"] for row in rows} - {None}
+        constant = len(rows) > 3 and len(returns) == 1 and _mean(rows, "length") is not None
+        if not constant or max(returns) > 0:
+            return []
+        return [_finding(guide, "unseen", f"Every episode returned {max(returns):g}")]
+
+    now, before = _mean(late, score), _mean(earlier, score)
+    if now is None or now >= _SOLVED:
+        return []
+    findings = []
+    if not _mean(rows, score):
+        findings.append(_finding(guide, "unseen", f"Level {top} has never seen the goal"))
+    for level in range(top):
+        reached, held = _mean(late, f"reached_{level}"), _mean(late, f"held_{level}")
+        if reached is not None and reached < _SELDOM:
+            fact = f"Level {level} reaches only {reached:.0%} of its subgoals"
+            findings.append(_finding(guide, "unreached", fact))
+        if held is not None and held > _MOSTLY:
+            fact = f"{held:.0%} of the subgoals of level {level + 1} hold already when proposed"
+            findings.append(_finding(guide, "held", fact))
+    for level, bounds in enumerate(guide.value_bounds):
+        if (value := _mean(late, f"value_{level}")) is not None:
+            for side, gap in (("lower", value - bounds[0]), ("upper", bounds[1] - value)):
+                if gap < _NEAR_BOUND:
+                    fact = f"The values of level {level} are pinned at their {side} bound"
+                    findings.append(_finding(guide, f"pinned_{side}", fact))
+    if before is not None and now - before >= _RISING:
+        trend = f"It is still learning: success rose from {before:.0%} to {now:.0%}."
+        return [f"{trend} Give it more steps, with `tiers resume --steps`.", *findings]
+    stalled = f"Success has stalled at {now:.0%}, with no one level at fault"
+    return findings or [_finding(guide, "stalled", stalled)]
+
+
+def reached_by_level(means: dict[str, float]) -> list[float]:
+    return [means[name] for level in range(10) if (name := f"reached_{level}") in means]
+
+
+def _finding(guide: Guide, symptom: str, fact: str) -> str:
+    return f"{fact}. Try {guide.hints.get(symptom, 'more steps, or more exploration')}."
+
+
+def _mean(rows: list[Row], name: str) -> float | None:
+    values = [row[name] for row in rows if row.get(name) is not None]
+    return fmean(values) if values else None

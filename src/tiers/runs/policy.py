@@ -1,0 +1,121 @@
+"""A trained policy, for the environment's own observations and actions."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tiers._system.compiling import Program, Recipe, compile_all
+from tiers._system.packing import Packer
+from tiers._system.trees import on_host, typed_like
+from tiers.core.agent import Agent
+from tiers.core.env import Step
+from tiers.core.protocols import Filmed, optional
+
+
+class Policy:
+    """Acts without exploration. Call `reset` at the start of each episode."""
+
+    def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram | None" = None) -> None:
+        self.agent, self.weights, self._program = agent, weights, program or PolicyProgram(agent)
+        self._call: _Call | None = None
+
+    def reset(self) -> None:
+        if self._call:
+            self._call.reset()
+
+    def __call__(self, observation: Any) -> Any:
+        # Made on first use, since training hands out a policy with every report.
+        self._call = call = self._call or _Call(self.agent, self.weights, self._program)
+        call.show(observation)
+        return call.act()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh, as it would share views of one buffer otherwise."""
+        return Policy, (self.agent, self.weights)
+
+    @property
+    def subgoals(self) -> tuple[Any, ...]:
+        """What each level is pursuing, lowest first. Empty until an episode's first action."""
+        carry = self._call and self._call.carry()
+        return () if carry is None else optional(self.agent, Filmed).current_subgoals(carry)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Of the episode so far: for TLA, its `decisions` and its share of `repeated` actions."""
+        carry = self._call and self._call.carry()
+        return {} if carry is None else optional(self.agent, Filmed).episode_figures(carry)
+
+
+class _Call:
+    """The compiled call, with all that changes in one vector, since each array costs time."""
+
+    def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram") -> None:
+        self._program, self._packer = program.compiled(weights)
+        self._weights = jax.device_put(weights)
+        self._start = self._packer.pack(_Box.of(agent))
+        self._vector = self._start.copy()
+        self._box = self._packer.unpack(self._vector)  # Views, but for the carry's flags.
+        self.show = agent.layout.writer(self._box.observation)
+        self._decode = agent.spec.actions.decoder()
+
+    def reset(self) -> None:
+        self._vector[:] = self._start
+
+    def act(self) -> Any:
+        self._vector[:] = self._program(self._weights, self._vector)
+        return self._decode(self._box.choice)
+
+    def carry(self) -> Any:
+        return self._packer.unpack(self._vector.copy()).carry if self._box.started else None
+
+
+class _Box(NamedTuple):
+    carry: Any
+    observation: Any
+    choice: Any
+    started: Any
+
+    @classmethod
+    def of(cls, agent: Agent) -> "_Box":
+        observation = np.zeros(agent.layout.size, np.float32)
+        return cls(on_host(agent.start()), observation, agent.spec.actions.no_choice(), np.int32(0))
+
+
+class PolicyProgram:
+    """Compiled when first used. The policies that come of one call to the library share it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._compiled: tuple[Program, Packer] | None = None
+
+    def compiled(self, weights: Any) -> tuple[Program, Packer]:
+        self._compiled = self._compiled or self._compile(weights)
+        return self._compiled
+
+    def _compile(self, weights: Any) -> tuple[Program, Packer]:
+        agent, packer = self._agent, Packer(_Box.of(self._agent))
+
+        def act(weights: Any, vector: Array) -> tuple[Array, _Box]:
+            box = packer.unpack(vector)
+            carry, choice = next_choice(
+                agent, weights, box.carry, box.observation, box.started == 0
+            )
+            box = _Box(carry, box.observation, choice, np.int32(1))
+            return packer.pack(box, jnp), box
+
+        example = weights, np.zeros(packer.size, np.int32)
+        return compile_all(Recipe(act, example, packed=True, small=True))[0], packer
+
+
+def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:
+    """The new carry and the choice. The observation is all that it hears of its last step."""
+    no = jnp.asarray(False)
+    signals = jnp.zeros(len(agent.signal_names), jnp.float32)
+    observed, _ = agent.observe(carry, Step(observation, jnp.float32(0), no, no, no, no, signals))
+    carry = jax.tree.map(partial(jnp.where, first), carry, observed)
+    chosen = agent.act(weights, carry, observation, None)
+    return typed_like(chosen, (on_host(agent.start()), agent.spec.actions.no_choice()))

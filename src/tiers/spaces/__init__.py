@@ -1,0 +1,1 @@
+"""Observations, actions, goals and subgoals, as data."""

@@ -1,0 +1,263 @@
+"""Between an environment's own observations and the flat vectors that agents use."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from tiers.errors import TaskError
+from tiers.spaces.actions import UNBOUNDED
+
+# Beyond this, whole numbers are a picture or a map, which no table could list.
+_MOST_RANGES = 64
+# Beyond this, it is a camera's picture, of which small dense networks make nothing.
+_LARGEST_PART = 10_000
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation."""
+
+    path: tuple[str | int, ...]
+    shape: tuple[int, ...]
+    # For each categorical value, the first category and how many there are. Empty for numbers.
+    categories: tuple[tuple[int, int], ...] = ()
+    # The same for whole numbers, whose order has a meaning.
+    ranges: tuple[tuple[int, int], ...] = field(default=(), compare=False)
+
+    @property
+    def size(self) -> int:
+        return sum(count for _, count in self.categories) or math.prod(self.shape)
+
+    def flatten(self, observation: Any, numpy: Any) -> list[Any]:
+        values = self.values(observation, numpy)
+        if not self.categories:
+            return [values]
+        return [
+            values[index] == np.arange(first, first + count)
+            for index, (first, count) in enumerate(self.categories)
+        ]
+
+    def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
+        shape = None if self.categories or self.ranges else self.shape
+        view, path = piece.reshape(shape or -1), self.path
+
+        def write(observation: Any) -> None:
+            value = observation
+            try:
+                for step in path:
+                    value = value[step]
+            except (LookupError, TypeError):
+                value = None  # `flatten` names the fault.
+            if type(value) is np.ndarray and value.shape == shape:
+                view[...] = value
+            else:
+                piece[:] = np.concatenate(self.flatten(observation, np))
+
+        return write
+
+    def values(self, observation: Any, numpy: Any) -> Any:
+        try:
+            for step in self.path:
+                observation = observation[step]
+            values = numpy.asarray(observation).reshape(math.prod(self.shape))
+            if values.dtype.kind not in "biuf":
+                values = values.astype(np.float32)
+        except (LookupError, TypeError, ValueError) as error:
+            raise TaskError(
+                f"An observation does not fit the observation_space ({error!r}). Note that "
+                "env.reset() returns the pair (observation, info)."
+            ) from error
+        # Out of range, a category would quietly stand for none, or as an index for another.
+        if numpy is np:
+            for value, (first, count) in zip(values.tolist(), self.counted, strict=False):
+                if not first <= value < first + count or value % 1:
+                    raise TaskError(
+                        f"An observation holds {value}, but the environment's observation_space "
+                        f"says {first} to {first + count - 1}. Mend one or the other."
+                    )
+        return values
+
+    @property
+    def counted(self) -> tuple[tuple[int, int], ...]:
+        """The first and the count of each entry that must lie in its range."""
+        return self.categories
+
+    def is_inside(self, observation: Any, numpy: Any) -> Any:
+        """For compiled code, which cannot raise."""
+        first, count = np.transpose(self.counted)
+        offsets = self.values(observation, numpy) - first
+        return ((offsets >= 0) & (offsets < count) & (offsets % 1 == 0)).all()
+
+
+class NumberedPart(Part):
+    """A part whose categories stay numbers."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def counted(self) -> tuple[tuple[int, int], ...]:
+        return self.categories or self.ranges
+
+    def flatten(self, observation: Any, numpy: Any) -> list[Any]:
+        return [self.values(observation, numpy)]
+
+
+@dataclass(frozen=True)
+class ComputedPart(Part):
+    """A function of the whole observation, written in NumPy or JAX."""
+
+    function: Any = None
+
+    def values(self, observation: Any, numpy: Any) -> Any:
+        return numpy.asarray(self.function(observation), np.float32).reshape(self.shape)
+
+    def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
+        function = self.function
+
+        def write(observation: Any) -> None:
+            nonlocal function
+            value = function(observation)
+            piece[:] = np.ravel(value)
+            if function is self.function and hasattr(value, "devices"):
+                import jax  # One call costs less than its operations do.
+
+                function = jax.jit(lambda observation: self.function(observation))
+
+        return write
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The layout of the flat observation: dictionary keys sorted, categories one-hot."""
+
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, space: spaces.Space) -> Self:
+        parts = tuple(_part(path, leaf) for path, leaf in _leaves(space))
+        if not sum(part.size for part in parts):
+            raise TaskError(f"The observation_space holds no numbers: {space}.")
+        return cls(parts)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @cached_property
+    def numbered(self) -> "Observations":
+        """The layout with one entry for each category, however many values it can take."""
+        return Observations(tuple(NumberedPart(**vars(part)) for part in self.parts))
+
+    def with_function(self, function: Any, size: int) -> "Observations":
+        """With its values at the end, unless they are there."""
+        if function is None or len(self.positions(function)):
+            return self
+        return Observations((*self.parts, ComputedPart((function,), (size,), function=function)))
+
+    def flatten(self, observation: Any, numpy: Any = np) -> Any:
+        """Always a copy. `numpy` is `jax.numpy` in compiled code."""
+        pieces = [piece for part in self.parts for piece in part.flatten(observation, numpy)]
+        return numpy.concatenate(pieces, dtype=np.float32)
+
+    def values(self, observation: Any) -> np.ndarray:
+        """Its entries as they are, with no one-hot codes."""
+        return np.concatenate([part.values(observation, np) for part in self.parts], dtype=float)
+
+    def is_inside(self, observation: Any, numpy: Any) -> Any:
+        flags = [part.is_inside(observation, numpy) for part in self.parts if part.counted]
+        return numpy.array(flags, bool).all() if flags else np.True_
+
+    def writer(self, row: np.ndarray) -> Callable[[Any], None]:
+        """A function that flattens into `row`, which takes less time than making a new array."""
+        pieces = np.split(row, np.cumsum([part.size for part in self.parts])[:-1])
+        writers = [part.writer(piece) for part, piece in zip(self.parts, pieces, strict=True)]
+        if len(writers) == 1:
+            return writers[0]
+
+        def write(observation: Any) -> None:
+            for writer in writers:
+                writer(observation)
+
+        return write
+
+    def positions(self, key: Any) -> np.ndarray:
+        """Where a dictionary's part or a function's values lie. Empty if there are none."""
+        ends = np.cumsum([0, *(part.size for part in self.parts)])
+        inside = [i for i, part in enumerate(self.parts) if part.path[:1] == (key,)]
+        return np.arange(ends[inside[0]], ends[inside[-1] + 1]) if inside else np.arange(0)
+
+
+def observation_bounds(space: spaces.Space, numbered: bool = False) -> np.ndarray:
+    """Rows of low and high bounds of the flat observation, infinite where there are none."""
+
+    def of_leaf(leaf: spaces.Space) -> np.ndarray:
+        if numbered and (categories := _part((), leaf).categories):
+            return np.array([(first, first + count - 1) for first, count in categories], float).T
+        box: Any = spaces.flatten_space(leaf)
+        return np.array([box.low, box.high], float)
+
+    bounds = np.concatenate([of_leaf(leaf) for _, leaf in _leaves(space)], axis=1)
+    return np.where(abs(bounds) < UNBOUNDED, bounds, np.copysign(np.inf, bounds))
+
+
+def mission_keys(space: spaces.Space) -> list[Any]:
+    """The parts that are text: Gymnasium's, or MiniGrid's, whose spaces have the dtype str."""
+    parts: Any = space.items() if isinstance(space, spaces.Dict) else ()
+    return [key for key, part in parts if part.dtype is not None and part.dtype.kind == "U"]
+
+
+def in_order(keys: Iterable[Any]) -> list[Any]:
+    """A dictionary's keys, which may be of several types."""
+    return sorted(
+        keys,
+        key=lambda k: (
+            (0, k) if isinstance(k, Integral) else (1, k if isinstance(k, str) else repr(k))
+        ),
+    )
+
+
+def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple[Any, Any]]:
+    if isinstance(space, spaces.Dict):
+        keys = in_order(key for key in space if key not in mission_keys(space))
+        return [leaf for key in keys for leaf in _leaves(space[key], (*path, key))]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for index, item in enumerate(space) for leaf in _leaves(item, (*path, index))]
+    return [(path, space)]
+
+
+def _part(path: tuple[Any, ...], space: spaces.Space) -> Part:
+    if not all(isinstance(key, str | Integral) for key in path):
+        raise TaskError(f"The keys of an observation must be text or whole numbers, not {path}.")
+    path = tuple(key if isinstance(key, str) else int(key) for key in path)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        if (size := math.prod(space.shape)) > _LARGEST_PART:
+            raise TaskError(
+                f"An array of an observation may have {_LARGEST_PART:,} values, not {size:,}. "
+                "Shrink it with gymnasium.wrappers.ResizeObservation and GrayscaleObservation, or "
+                "drop it with FilterObservation."
+            )
+        return Part(path, space.shape, ranges=_ranges(spaces.flatten_space(space)))
+    if isinstance(space, spaces.Discrete):
+        return Part(path, (), ((int(space.start), int(space.n)),))
+    if isinstance(space, spaces.MultiDiscrete):
+        pairs = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        return Part(path, space.shape, tuple(pairs))
+    raise TaskError(
+        f"Observations of type {type(space).__name__} are not numbers. Drop or encode them with "
+        "gymnasium.wrappers.FilterObservation or TransformObservation."
+    )
+
+
+def _ranges(box: Any) -> tuple[tuple[int, int], ...]:
+    if np.issubdtype(box.dtype, np.floating) or box.low.size > _MOST_RANGES:
+        return ()
+    bounds = zip(box.low.tolist(), box.high.tolist(), strict=True)
+    return tuple((int(low), high - low + 1) for low, high in bounds)

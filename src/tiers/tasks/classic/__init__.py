@@ -1,0 +1,1 @@
+"""Tasks with simple continuous dynamics."""

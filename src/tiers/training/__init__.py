@@ -1,0 +1,1 @@
+"""From the arguments of `train` to trained seeds."""
