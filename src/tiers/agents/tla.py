@@ -26,6 +26,7 @@ from tiers.learners.optimizer import NetworkState, Optimizer
 from tiers.learners.stack import Stack, StackParameters, StackState
 from tiers.learners.td3 import TD3Learner
 from tiers.networks.adapters import network_of
+from tiers.networks.normaliser import Normaliser
 from tiers.replay.buffer import ReplayBuffer, ReplayState
 
 FAST, SLOW = 0, 1
@@ -220,14 +221,12 @@ class TLA(Agent):
         return self.buffer.write(replay, records.levels, valid)
 
     def sample(
-        self, stack: StackState, replay: ReplayState, level: Any, key: Array
+        self, normaliser: Normaliser, unit: Any, replay: ReplayState, level: Any, key: Array
     ) -> tuple[Transitions, Array]:
         """A batch, and which of its periods were handed over."""
         drawn = self.buffer.sample(replay, random.bits(key, self.batch), level)
-        inputs, next_inputs = (
-            stack.normaliser(x) for x in (drawn.observation, drawn.next_observation)
-        )
-        reward = drawn.reward / stack.reward_unit - (0 if drawn.cost is None else drawn.cost)
+        inputs, next_inputs = (normaliser(x) for x in (drawn.observation, drawn.next_observation))
+        reward = drawn.reward / unit - (0 if drawn.cost is None else drawn.cost)
         return Transitions(
             inputs, drawn.action, reward, drawn.discount, next_inputs
         ), drawn.handed_over
@@ -237,7 +236,8 @@ class TLA(Agent):
     ) -> tuple[Learners, Metrics]:
         key, gate_key = random.split(key)
         stack = self.stack.with_statistics(learners.stack, self.buffer.newest(replay, self.rollout))
-        sample, has_data = partial(self.sample, stack, replay), replay.written.max(1) > 0
+        sample = partial(self.sample, stack.normaliser, stack.reward_unit, replay)
+        has_data = replay.written.max(1) > 0
         stack, metrics = self.stack.learn(stack, lambda *at: sample(*at)[0], has_data, steps, key)
         slow, learner = take(stack.levels, SLOW), self.stack.shared
 
