@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 import tiers
-from tiers._system.compiling import Recipe, compile_all, run_calls_inline
+from tiers._system.compiling import Recipe, compile_all, home
 from tiers._system.machine import usable_cores
 from tiers.runs.folder import RunFolder
 from tiers.training.loop import Loop
@@ -51,8 +51,7 @@ def pace(run):
 
 
 def calls():
-    run_calls_inline()
-    bare = jax.jit(lambda x: x + 1)
+    [bare] = compile_all(Recipe(lambda x: x + 1, (SEEN,)))
     figures = {"bare jit round trip, µs": microseconds(lambda: np.asarray(bare(SEEN)))}
     goal = tiers.Goal(entries=[0, 1], target=1)
     for agent in (tiers.TD3(warmup=10**9), tiers.HAC(warmup=10**9, goal=goal)):
@@ -119,7 +118,7 @@ def ant():
     )
     state.replay.written[:] = 1000
     [learn] = compile_all(Recipe(lambda state: loop.learn(state).learners, (state,)))
-    state = jax.device_put(state)
+    state = jax.device_put(state, home())
     rounds = timeit.repeat(lambda: jax.block_until_ready(learn(state)), number=1, repeat=40)
     updates = median(rounds) / (agent.envs * agent.rollout) * 10**6
     return {

@@ -7,11 +7,11 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from pathlib import Path
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -64,9 +64,28 @@ def is_debugging() -> bool:
     return any(jax.config.values[f"jax_{x}"] for x in ("disable_jit", "debug_nans", "debug_infs"))
 
 
-def run_calls_inline() -> None:
-    """For a process of our own, before JAX starts. We wait for every call at once."""
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+def home() -> Any:
+    """The device that our programs run on, or None for JAX's default."""
+    return _inline_device() if jax.default_backend() == "cpu" and not is_debugging() else None
+
+
+@cache
+def _inline_device() -> Any:
+    """The CPU, by a client of our own that runs each call on the caller's thread.
+
+    A hand-over to another thread takes longer than a step, and JAX's own setting for it would
+    change the user's JAX too. What leaves this device goes by way of NumPy.
+    """
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        return cast(Any, make_cpu_client(asynchronous=False)).devices()[0]
+    except (ImportError, TypeError):  # jaxlib does not promise it, and it only buys speed.
+        return None
+
+
+def _at_home() -> Any:
+    return jax.default_device(device) if (device := home()) else nullcontext()
 
 
 def _claim_process() -> None:
@@ -96,10 +115,11 @@ def jit_with_cache(function: Program) -> Program:
     def call(*arguments: Any) -> Any:
         nonlocal called
         if called:
-            return jitted(*arguments)
+            with _at_home():
+                return jitted(*arguments)
         _claim_process()
         called = True
-        with _lock, _disk_cache():
+        with _lock, _disk_cache(), _at_home():
             return jitted(*arguments)
 
     return call
@@ -130,7 +150,8 @@ def _start(recipe: Recipe, pool: ThreadPoolExecutor) -> Future[Program]:
         options = _JOINING if joined else _NOT_JOINING
         if joined and recipe.small:
             traced = jax.jit(partial(as_one_kernel, traced.jaxpr)).trace(*recipe.arguments)
-    return pool.submit(_compile, traced.lower(), options)
+    with _at_home():
+        return pool.submit(_compile, traced.lower(), options)
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Program:

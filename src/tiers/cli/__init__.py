@@ -19,22 +19,18 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A user's names may be more than the terminal's encoding has.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = run_command(sys.argv[1:], own_process=True)
+    status = run_command(sys.argv[1:])
     if status == commands.INTERRUPTED:
         commands.leave()
     gc.freeze()
     sys.exit(status)
 
 
-def run_command(words: Sequence[str], own_process: bool = False) -> int:
+def run_command(words: Sequence[str]) -> int:
     try:
         # As `python -m` does, let module:name find a module in the current folder.
         if words[:1] == ["study"] or any(":" in word for word in words):
             sys.path.append(str(Path.cwd()))
-        if own_process and words[1:] and "--help" not in words:
-            from tiers._system.compiling import run_calls_inline
-
-            run_calls_inline()
         arguments = parse(words)
         arguments.handler(arguments)
     except TiersError as error:

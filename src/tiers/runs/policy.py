@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers._system.compiling import Program, Recipe, compile_all
+from tiers._system.compiling import Program, Recipe, compile_all, home
 from tiers._system.packing import Packer
 from tiers._system.trees import on_host, typed_like
 from tiers.core.agent import Agent
@@ -55,7 +55,7 @@ class _Call:
 
     def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram") -> None:
         self._program, self._packer = program.compiled(weights)
-        self._weights = jax.device_put(weights)
+        self._weights = jax.device_put(weights, home())
         self._start = self._packer.pack(_Box.of(agent))
         self._vector = self._start.copy()
         self._box = self._packer.unpack(self._vector)  # Views, but for the carry's flags.

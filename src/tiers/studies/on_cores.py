@@ -65,10 +65,7 @@ def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
 
 def _prepare(out: Path, index: int, count: int, stack: ExitStack) -> Callable[[bytes], None]:
     take_share(index, count)
-    # Imported here, since a child must be held to its cores before JAX counts them.
-    from tiers._system.compiling import run_calls_inline
 
-    run_calls_inline()
     known: dict[str, Any] = {}
     return lambda job: pickle.loads(job).carry_out(out, known)
 

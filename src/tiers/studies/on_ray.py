@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
-from tiers._system.compiling import run_calls_inline
 from tiers._system.machine import keep_to
 from tiers._system.processes import ON_THE_CPU
 from tiers.errors import OptionError
@@ -80,7 +79,6 @@ def on_ray(jobs: list[Job], out: Path) -> Generator[Job, None, None]:
 
 def _carry_out(job: Job, files: Files) -> Files:
     keep_to(1)
-    run_calls_inline()
     with TemporaryDirectory() as scratch:
         _unpack(files, Path(scratch))
         job.carry_out(Path(scratch))

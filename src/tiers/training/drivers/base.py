@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tiers._system.compiling import is_debugging
+from tiers._system.compiling import home, is_debugging
 from tiers._system.machine import usable_cores
 from tiers._system.stopping import Stop
 from tiers._system.trees import on_host
@@ -45,7 +45,7 @@ class Driver(ABC):
     def gather(self, starts: Sequence[Checkpoint]) -> tuple[State, Any]:
         """A seed batch's state and world."""
         [(state, world, _)] = starts
-        return jax.device_put(state), world
+        return jax.device_put(state, home()), world
 
     def member(self, tree: Any, index: int) -> Any:
         """One seed's part of something of the seed batch, which is in NumPy."""
