@@ -104,7 +104,7 @@ def test_training_can_be_stepped_through_on_this_thread(backend, monkeypatch):
     monkeypatch.setattr(tiers.QLearning, "learn", spy)
     with jax.disable_jit():
         tiers.train(tiers.QLearning(rollout=2), Corridor(), steps=4, seeds=2, backend=backend)
-    assert seen == [2, 4, 2, 4]
+    assert seen == [0, 2, 4, 2, 4]  # The first call shows what it returns.
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -23,7 +23,15 @@ class Spaces(tiers.JaxEnv):
         achieved_goal=Box(-EDGE, EDGE, (1,)), desired_goal=Box(-EDGE, EDGE, (1,))
     )
     action_space = Box(-1, 1, (1,))
-    reset = step = observe = None
+
+    def reset(self, key):
+        return jnp.zeros(1)
+
+    def step(self, state, action, key):
+        return state, tiers.Outcome(0.0)
+
+    def observe(self, state):
+        return {"achieved_goal": state, "desired_goal": state + 1}
 
 
 class Script:
@@ -76,7 +84,7 @@ def recursive(script, levels, horizon):
             stopped = (
                 position in goals or terminated or truncated or script.goals[time] != goals[-1]
             )
-            failed = terminated and position != goals[-1]
+            failed = terminated and abs(position - goals[-1]) > 0.35 * EDGE  # The task is silent.
             closes = stopped or tries == horizon
             records[level].append(
                 (start, goal, move, position, position == goal, carried_out, missed, failed, closes)

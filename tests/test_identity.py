@@ -136,16 +136,23 @@ gymnasium.register("Task-v0", Task)
 """
 
 
+PATCH = """
+import os, tiers
+if "LAZY" in os.environ:
+    tiers.QLearning.learn = lambda self, learners, replay, steps, key: (learners, {})
+"""
+
+
 def test_a_study_makes_again_what_is_outdated_and_keeps_the_old_runs(tmp_path):
-    def study(pay, more="", patch=""):
+    def study(pay, more="", **variables):
         (tmp_path / "pay.py").write_text(pay)
-        (tmp_path / "task.py").write_text(TASK + patch)
+        (tmp_path / "task.py").write_text(TASK + PATCH)
         (tmp_path / "s.toml").write_text(
             f'envs = "task:Task-v0"\nseeds = 1\nsteps = 50\nepisodes = 1\n{more}\n'
             'agents = [{ agent = "q", report_every = 25 }]'
         )
         words = [sys.executable, "-m", "tiers", "study", "s.toml", "--out", "out"]
-        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"} | variables
         said = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return pandas.read_csv(tmp_path / "out/results.csv")["return"][0], said.stderr
 
@@ -154,8 +161,7 @@ def test_a_study_makes_again_what_is_outdated_and_keeps_the_old_runs(tmp_path):
     score, said = study("PRIZE = 2")
     assert score == 2 and "the task's code has changed" in said
     assert "its checks have changed" in study("PRIZE = 2", "check_every = 25")[1]
-    patch = "import tiers\ntiers.QLearning.epsilon_at = lambda self, steps: steps * 0.0"
-    assert "the agent's code has changed" in study("PRIZE = 2", "check_every = 25", patch)[1]
+    assert "the agent's code has changed" in study("PRIZE = 2", "check_every = 25", LAZY="1")[1]
     assert len([*map(tiers.load, tmp_path.glob("out/superseded/*/runs/*/seed-0"))]) == 3
 
 

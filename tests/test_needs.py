@@ -123,7 +123,7 @@ class Overfull(tiers.Courier):
         (Counter(info={"safe": "yes"}), ["safe"], "'safe' must be one number"),
         (Counter(info={"safe": np.nan}), ["safe"], r"step 1 .*'safe' that is outside \[0, 1\]"),
         (Overfull(), ["safe", "charged"], r"'charged' that is outside \[0, 1\]"),
-        (Counter(info={"safe": 1}, nan_at=7), ["safe"], "step 7 .* a reward that is NaN"),
+        (lambda: Counter(info={"safe": 1}, nan_at=7), ["safe"], "step 7 .* a reward that is NaN"),
     ],
 )
 def test_a_bad_signal_is_named_and_a_missing_one_leaves_no_run(env, needs, message, tmp_path):

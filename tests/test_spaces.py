@@ -43,6 +43,6 @@ def test_the_largest_float_counts_as_unbounded():
     assert observation_bounds(box).tolist() == [[0], [np.inf]]
 
 
-def test_text_observations_are_refused_with_the_wrapper_that_mends_them():
-    with pytest.raises(tiers.TaskError, match="FilterObservation"):
+def test_observations_of_text_alone_are_refused():
+    with pytest.raises(tiers.TaskError, match="holds no numbers"):
         Observations.of(gymnasium.spaces.Dict(mission=spaces.Text(5)))
