@@ -12,8 +12,10 @@ benchmark: develop .venv-peers/installed .venv-rejax/installed
 	rm -f benchmarks/results/*.csv
 	rm -rf runs/benchmark
 	$(BIN)/python benchmarks/claims.py runs/benchmark/hac
-	$(BIN)/tiers study studies/own_tasks.toml --out runs/benchmark/own
-	cp runs/benchmark/own/results.csv benchmarks/results/own_tasks.csv
+	for study in studies/own_tasks examples/hac_variants examples/option_critic; do \
+		$(BIN)/tiers study $$study.toml --out runs/benchmark/$$study && \
+		cp runs/benchmark/$$study/results.csv benchmarks/results/$${study#*/}.csv || exit; \
+	done
 	$(BIN)/python benchmarks/departures.py
 	$(BIN)/python benchmarks/discrete.py
 	$(BIN)/python benchmarks/chain_curves.py

@@ -50,7 +50,7 @@ class Script:
         self.start = int(draw.integers(-3, 4))
         first, second = draw.integers(-EDGE, EDGE + 1, 2)
         self.goals = np.where(np.arange(EPISODE + 1) < draw.integers(1, 2 * EPISODE), first, second)
-        self.pit = int(draw.integers(-12, -4))
+        self.pit = int(draw.integers(-16, -1))
         self.ends_on_goal = bool(draw.integers(2))
 
     def step(self, time, position, move):

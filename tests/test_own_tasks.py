@@ -94,9 +94,11 @@ def test_the_original_goal_gives_the_original_success(env):
     assert verdicts == expected and len(set(rewards)) > 1
 
 
-@pytest.mark.parametrize("agent", [tiers.HAC(), tiers.HIRO()], ids=["hac", "hiro"])
-def test_a_goal_task_on_odd_scales_whose_success_does_not_end_it_is_learned(agent, tmp_path):
-    tiers.train(agent, lambda: Disc((1e-3, 500), (0, 1)), steps=30_000, out=tmp_path)
+@pytest.mark.parametrize(
+    ("agent", "steps"), [(tiers.HAC(), 15_000), (tiers.HIRO(), 50_000)], ids=["hac", "hiro"]
+)
+def test_a_goal_task_on_odd_scales_whose_success_does_not_end_it_is_learned(agent, steps, tmp_path):
+    tiers.train(agent, lambda: Disc((1e-3, 500), (0, 1)), steps=steps, out=tmp_path)
     [score] = tiers.load(tmp_path).evaluate(20, env=Disc((1e-3, 500), (0, 1)))["seeds"]
     assert score["success"] >= 0.9
     # It arrives in about 10 of the 50 steps, and should then stay. One visit would pay 1.
