@@ -109,11 +109,8 @@ class Bench:
         for _ in self._rounds:
             samples["yardstick, s"].append(self._script("yardstick.py", library="sb3")[0])
             for name, job in preset_jobs().items():
-                cache = self._fresh()
-                empty, warm = (self._phases(*job, cache, steps=1)[0] for _ in range(2))
+                empty, _ = self._phases(*job, steps=1)
                 samples[f"{name}, trace and compile, s"].append(empty["trace"] + empty["compile"])
-                samples[f"{name}, warm first step, s"].append(warm["first step"])
-                samples["importing JAX and Gymnasium, s"].append(warm["libraries"])
 
     def rates(self, samples):
         for _, (library, agents) in product(self._rounds, RATES.items()):
