@@ -20,7 +20,6 @@ from tiers.envs.identity import Identity
 from tiers.envs.opening import layers
 from tiers.envs.task import Task
 from tiers.studies.design import Setting
-from tiers.training.drivers.gymnasium import empty_step
 from tiers.training.loop import Loop, State, kept
 
 Provenance = dict[str, Any]
@@ -71,7 +70,7 @@ def _program_digest(agent: Agent) -> str:
 
     loop = Loop(agent)
     state = loop.initial_state(np.random.default_rng(0))
-    text = jax.jit(train).lower(state, empty_step(agent)).as_text()
+    text = jax.jit(train).lower(state, loop.blank_step()).as_text()
     sums = jax.tree.map(partial(np.sum, dtype=float), (state.learners, state.carry))
     return digest([text, [f"{total:.6g}" for total in jax.tree.leaves(sums)]])
 

@@ -65,21 +65,26 @@ class Loop:
         )
         return State._make(arrays)
 
-    @cached_property
-    def example_records(self) -> Any:
-        """Of one step of every environment, or just their shapes."""
-        state, agent = self.blank_state(np.random.default_rng(0)), self.agent
+    def blank_step(self) -> Step:
+        """Of every environment."""
+        agent = self.agent
         flags, reward = np.zeros((4, agent.envs), bool), np.zeros(agent.envs, np.float32)
         seen, signals = (
             np.zeros((agent.envs, n), "f4") for n in (agent.layout.size, len(agent.signal_names))
         )
+        return Step._make((seen, reward, *flags, signals))
+
+    @cached_property
+    def example_records(self) -> Any:
+        """Of one step of every environment, or just their shapes."""
+        state = self.blank_state(np.random.default_rng(0))
 
         def call() -> Any:
             start = (
                 jax.tree.map(jnp.asarray, state) if jax.config.values["jax_disable_jit"] else state
             )
             self._learn(start.learners, start.replay, start.steps, random.as_key(start.key))
-            return self._observe(start.carry, Step._make((seen, reward, *flags, signals)))[1]
+            return self._observe(start.carry, self.blank_step())[1]
 
         # Without jit, an agent may look at the values that it is given.
         with jax.debug_nans(False):

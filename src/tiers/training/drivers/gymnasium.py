@@ -166,14 +166,6 @@ class _Programs:
         return (state.learners, state.replay), state.tally
 
 
-def empty_step(agent: Agent) -> Step:
-    """Of every environment."""
-    step_buffer = np.zeros(
-        (agent.envs, step_buffer_width(agent.layout, agent.signal_names)), np.float32
-    )
-    return _read_step_buffer(agent, step_buffer)[0]
-
-
 def _read_step_buffer(agent: Agent, step_buffer: Any) -> tuple[Step, Any]:
     """The last step, and the observations to act on next."""
     size = agent.layout.size
