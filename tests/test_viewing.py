@@ -100,8 +100,9 @@ def shows(picture, colour):
 
 @pytest.mark.parametrize("name", TINY)
 def test_a_film_draws_each_levels_subgoal(name, tmp_path, capfd):
-    frames = frames_of(tiers.watch(SAVED / name, tmp_path / "film.gif", episodes=1))
-    levels = {"hac": 3, "hiro": 2, "hierq": 2, "hdqn": 1}.get(name, 0)
+    saved = min(SAVED.parent.glob(f"*/{name}"))
+    frames = frames_of(tiers.watch(saved, tmp_path / "film.gif", episodes=1))
+    levels = {"hac": 3, "planner": 2, "hiro": 2, "hierq": 2, "hdqn": 1}.get(name, 0)
     scene = frames[0][: -19 * (levels + 1) - 8]
     assert len(frames) > 1 and all(shows(scene, colour) for colour in GOAL_COLOURS[:levels])
     assert not shows(scene, GOAL_COLOURS[max(levels, 1)])

@@ -15,6 +15,7 @@ TINY = {
     "hierq": (tiers.HierQ(target=6, **GRID), "tiers/Chain-v0"),
     "hdqn": (tiers.HDQN(meta_hidden=(8,), **GRID | SMALL), ROOMS),
     "hiro": (tiers.HIRO(**SMALL), GOAL),
+    "planner": (tiers.Planner(places=256, **GRID | SMALL), GOAL),
     "needs": (tiers.Needs(acting_agent=PPO, needs=["safe", "learned"]), "tiers/Courier-v0"),
     "tla": (tiers.TLA(**SWING), "Pendulum-v1"),
     "q": (tiers.QLearning(**GRID), "tiers/Chain-v0"),

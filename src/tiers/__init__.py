@@ -16,17 +16,21 @@ if TYPE_CHECKING:
     from tiers.agents.hierq import HierQ
     from tiers.agents.hiro import HIRO
     from tiers.agents.needs import Needs
+    from tiers.agents.planner import Planner
     from tiers.agents.ppo import PPO
     from tiers.agents.q import QLearning
     from tiers.agents.td3 import TD3
     from tiers.agents.tla import TLA
     from tiers.core.agent import Agent, Mean
-    from tiers.core.charts import Bars, Curves, Grid, Points
+    from tiers.core.charts import Bars, Curves, Grid, Lines, Points
     from tiers.core.env import JaxEnv, Outcome, Step
     from tiers.core.options import option
-    from tiers.core.protocols import Guide
+    from tiers.core.protocols import Guide, Symptom
+    from tiers.core.shared_options import shared
+    from tiers.envs.goal_fitting import fit_end_goal
     from tiers.envs.signals import AddSignals
     from tiers.errors import AgentError, OptionError, RunError, TaskError, TiersError, TrainingError
+    from tiers.hierarchy.goal_levels import GoalLevels
     from tiers.hierarchy.hindsight import (
         goal_reward,
         hindsight_action,
@@ -37,10 +41,12 @@ if TYPE_CHECKING:
     from tiers.learners.base import Learner, Transitions, repeat
     from tiers.learners.epsilon_greedy import epsilon_greedy
     from tiers.learners.optimizer import Optimizer
+    from tiers.learners.stack import Stack
     from tiers.learners.td3 import TD3Learner
     from tiers.networks.adapters import build_network
     from tiers.networks.mlp import MLP
     from tiers.networks.normaliser import Normaliser
+    from tiers.replay.attempts import AttemptBuffer
     from tiers.replay.buffer import ReplayBuffer
     from tiers.reports.progress import ProgressBar
     from tiers.reports.reporting import Report, report, study
@@ -67,26 +73,32 @@ _NAMES = {
     "agents.hierq": "HierQ",
     "agents.hiro": "HIRO",
     "agents.needs": "Needs",
+    "agents.planner": "Planner",
     "agents.ppo": "PPO",
     "agents.q": "QLearning",
     "agents.td3": "TD3",
     "agents.tla": "TLA",
     "core.agent": "Agent Mean",
-    "core.charts": "Bars Curves Grid Points",
+    "core.charts": "Bars Curves Grid Lines Points",
     "core.env": "JaxEnv Outcome Step",
     "core.options": "option",
-    "core.protocols": "Guide",
+    "core.protocols": "Guide Symptom",
+    "core.shared_options": "shared",
+    "envs.goal_fitting": "fit_end_goal",
     "envs.signals": "AddSignals",
     "errors": "AgentError OptionError RunError TaskError TiersError TrainingError",
+    "hierarchy.goal_levels": "GoalLevels",
     "hierarchy.hindsight": "goal_reward hindsight_action hindsight_goal subgoal_test",
     "hierarchy.levels": "Level",
     "learners.base": "Learner Transitions repeat",
     "learners.epsilon_greedy": "epsilon_greedy",
     "learners.optimizer": "Optimizer",
+    "learners.stack": "Stack",
     "learners.td3": "TD3Learner",
     "networks.adapters": "build_network",
     "networks.mlp": "MLP",
     "networks.normaliser": "Normaliser",
+    "replay.attempts": "AttemptBuffer",
     "replay.buffer": "ReplayBuffer",
     "reports.progress": "ProgressBar",
     "reports.reporting": "Report report study",

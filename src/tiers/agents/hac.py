@@ -34,7 +34,7 @@ from tiers.hierarchy.reporting import GOAL_HINTS, level_charts, measure_attempts
 from tiers.learners.base import Learner, Transitions
 from tiers.learners.stack import Stack, StackParameters, StackState
 from tiers.networks.normaliser import Normaliser
-from tiers.replay.attempts import AttemptBuffer, cut_off
+from tiers.replay.attempts import AttemptBuffer
 from tiers.replay.buffer import ReplayState, below
 from tiers.spaces.goals import Goal
 from tiers.spaces.observations import Observations
@@ -353,7 +353,7 @@ class HAC(Agent):
     # The rest is for resuming, reuse, films, reports and the diagnosis.
 
     def close_episodes(self, replay: ReplayState) -> ReplayState:
-        return cut_off(replay)
+        return self.buffer.cut_off(replay)
 
     def lower_options(self, saved: "HAC", levels: int) -> dict[str, Any]:
         names = ["squash_values", "discount"]
@@ -374,6 +374,13 @@ class HAC(Agent):
 
     def charts(self, experience: dict[str, Any]) -> list[Chart]:
         return level_charts(len(self.fitted_levels), experience.get("subgoals"))
+
+    @property
+    def target(self) -> Any:
+        return self.geometry.target
+
+    def with_target(self, target: Array) -> "HAC":
+        return self.geometry.retargeted(self, target)
 
     @property
     def at_target(self) -> Any:

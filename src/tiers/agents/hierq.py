@@ -4,6 +4,7 @@ Reaching a goal is worth 1 and nothing else pays, so a value is the discount rai
 of actions still needed. Level 0 starts optimistic, at 1, and the levels above at 0.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -271,11 +272,19 @@ class HierQ(Agent):
 
     def _end_goal(self, observation: Array) -> Array:
         if self.target is not None:
-            return jnp.int32(self.goals.number(np.array(self.target)))
+            return jnp.int32(self.goals.number(jnp.asarray(self.target)))
         return self.goals.number(observation[goal_columns(self.layout)[1]])
 
     def measure(self, records: Records) -> Metrics:
         return measure_attempts(records.closes, records.reached, records.held)
+
+    def with_target(self, target: Array) -> "HierQ":
+        vars(aimed := copy(self))["target"] = target
+        return aimed
+
+    def check_goal(self, parameters: Parameters, goal: np.ndarray) -> None:
+        if not self.goals.contains(goal.tolist()):
+            raise OptionError(f"The goal {goal.tolist()} is not one of the task's states.")
 
     def current_subgoals(self, carry: Carry) -> tuple[np.ndarray, ...]:
         return tuple(self.goals.values(np.array(carry.goals)))

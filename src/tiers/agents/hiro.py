@@ -32,7 +32,7 @@ from tiers.hierarchy.reporting import GOAL_HINTS, level_charts
 from tiers.learners.base import Learner, Transitions
 from tiers.learners.stack import Stack, StackParameters, StackState
 from tiers.networks.normaliser import Normaliser
-from tiers.replay.attempts import AttemptBuffer, cut_off
+from tiers.replay.attempts import AttemptBuffer
 from tiers.replay.buffer import ReplayState
 from tiers.spaces.goals import Goal
 from tiers.spaces.observations import Observations
@@ -320,7 +320,7 @@ class HIRO(Agent):
     # The rest is for resuming, reuse, films, reports and the diagnosis.
 
     def close_episodes(self, replay: ReplayState) -> ReplayState:
-        return cut_off(replay)
+        return self.buffer.cut_off(replay)
 
     def lower_options(self, saved: "HIRO", levels: int) -> dict[str, Any]:
         return lower_options(self, saved, levels, ["discount", "reach", "reward_scale"])
@@ -339,6 +339,13 @@ class HIRO(Agent):
 
     def charts(self, experience: dict[str, Any]) -> list[Chart]:
         return level_charts(1, experience["subgoals"])
+
+    @property
+    def target(self) -> Any:
+        return None if self.goal is None else self.geometry.target
+
+    def with_target(self, target: Array) -> "HIRO":
+        return self.geometry.retargeted(self, target)
 
     @property
     def at_target(self) -> Any:

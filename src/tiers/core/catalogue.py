@@ -12,6 +12,7 @@ AGENTS = {
     "hierq": ("HierQ", "Hierarchical Q-learning: 1 to 4 levels of tables, for discrete goal tasks"),
     "hdqn": ("HDQN", "Hierarchical DQN: a meta-controller picks subgoals for a controller"),
     "hiro": ("HIRO", "Two TD3 levels with an off-policy correction, for a goal or a reward"),
+    "planner": ("Planner", "Maps a goal space and searches it, above a learned gait: for mazes"),
     "needs": (
         "Needs",
         "A hierarchy of needs: signals, nested by priority, shape an agent's reward",

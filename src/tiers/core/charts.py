@@ -20,6 +20,14 @@ class Points(NamedTuple):
     axes: Sequence[str]
 
 
+class Lines(NamedTuple):
+    """Straight lines in a plane, each series over those before. Seeds are not pooled."""
+
+    title: str
+    series: Mapping[str, Any]  # from a label to an array of [lines, 2 ends, 2 axes]
+    axes: Sequence[str]
+
+
 class Grid(NamedTuple):
     title: str
     counts: Any  # [rows, columns]
@@ -33,5 +41,5 @@ class Bars(NamedTuple):
     counts: Mapping[str, float]
 
 
-Chart = Curves | Points | Grid | Bars
-KINDS = {kind.__name__: kind for kind in (Curves, Points, Grid, Bars)}
+Chart = Curves | Points | Lines | Grid | Bars
+KINDS = {kind.__name__: kind for kind in (Curves, Points, Lines, Grid, Bars)}

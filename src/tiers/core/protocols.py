@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
-from tiers.core.charts import Chart
+from tiers.core.charts import Chart, Lines
 
 Optional = TypeVar("Optional")
 
@@ -25,6 +25,30 @@ class Filmed:
         """What evaluation reports of an episode, beside return, success and length."""
         return {}
 
+    def sketch(self, parameters: Any, carry: Any) -> Lines | None:
+        """What a film draws beside the task."""
+        return None
+
+
+class Aimed:
+    """For `policy.reset(goal=)`. An observation's `desired_goal` is replaced without any of it."""
+
+    target: Any = None  # The fixed goal that it pursues, if it has one.
+    # From another, which is traced, to a copy of the agent that pursues that.
+    with_target: Callable[[Any], Any] | None = None
+
+    def check_goal(self, parameters: Any, goal: np.ndarray) -> None:
+        """Raises `OptionError` for one that it cannot pursue."""
+
+
+class Symptom(NamedTuple):
+    """A metric that is amiss when it lies outside a range."""
+
+    metric: str
+    sound: tuple[float, float]
+    finding: str  # `{}` stands for its mean late in training
+    urgent: bool = False  # It is said as soon as it shows, and even of a run that succeeds.
+
 
 class Guide(NamedTuple):
     """What the diagnosis knows of an agent, whose metrics may have `reached_L` and `held_L`."""
@@ -34,6 +58,7 @@ class Guide(NamedTuple):
     hints: Mapping[str, str] = {}
     value_bounds: Sequence[Sequence[float]] = ()  # of `value_L`, from level 0 up
     success_metric: str = "success"
+    symptoms: Sequence[Symptom] = ()  # The first that shows is the diagnosis.
 
 
 class Diagnosed:
@@ -54,6 +79,13 @@ class Reported:
     def charts(self, experience: dict[str, Any]) -> Sequence[Chart] | None:
         """What a report draws of one seed. None is a curve for each of its own metrics."""
         return None
+
+
+class Practising:
+    """Each takes the carry after `act`, in training."""
+
+    gives_up: Callable[[Any], Any] | None = None  # Cut the episode off after that action.
+    is_practice: Callable[[Any], Any] | None = None  # Leave it out of return, length and success.
 
 
 class Resumed:

@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
@@ -22,10 +22,11 @@ EnvLike = str | gymnasium.Env | JaxEnv | Callable[[], gymnasium.Env]
 # Lends an environment, and closes it if it made it. It can be pickled if its source can.
 Opener = Callable[[], AbstractContextManager[gymnasium.Env]]
 
-# Farama's own collections, by how their ids begin. They register nothing until they are imported.
+# Well-known collections, by how their ids begin. They register nothing until they are imported.
 _COLLECTIONS = {
     "gymnasium_robotics": ("PointMaze", "AntMaze", "Fetch", "Hand", "Adroit", "FrankaKitchen"),
     "minigrid": ("MiniGrid-", "BabyAI-"),
+    "ogbench": ("pointmaze-", "antmaze-", "humanoidmaze-", "antsoccer-"),
 }
 
 shared_programs: ContextVar[dict[Any, Any] | None] = ContextVar("shared_programs", default=None)
@@ -87,6 +88,14 @@ def registration_of(source: EnvLike) -> dict[str, Any]:
     """What another process must add to Gymnasium's registry, to know an id as this one does."""
     name = re.sub(r"-v\d+$", "", source.rpartition(":")[2]) if isinstance(source, str) else None
     return {k: v for k, v in gymnasium.registry.items() if re.sub(r"-v\d+$", "", k) == name}
+
+
+def register(entries: Mapping[str, Any]) -> None:
+    """What `registration_of` gave. A collection that was imported later would warn of each."""
+    for env_id in entries:
+        with suppress(TaskError):
+            _import_collection(env_id)
+    gymnasium.registry.update(entries)
 
 
 def _open_id(env_id: str, arguments: Mapping[str, Any]) -> AbstractContextManager[gymnasium.Env]:

@@ -16,6 +16,7 @@ from tiers.spaces.spec import Spec
 
 # Steps after each reset. Starts and goals show most of a goal space, and a few walks the rest.
 _WALKS = [100] * 4 + [1] * 36
+_HOLDS = [1, 2, 4, 25, 50, 50] * 2
 _FIRST_SEED = stepping.SEEDS[-len(_WALKS)]
 
 
@@ -38,17 +39,13 @@ def probe(env: gymnasium.Env, layout: Observations) -> Probe:
             seen.append(layout.flatten(observation))
             if terminated or truncated:
                 break
-    if not np.isfinite(seen).all():
-        raise TaskError(
-            "The environment returned an observation that is NaN or infinite under random "
-            "actions. Mend the environment."
-        )
+    rows = _finite(seen)
     tolerance = None
     if test := next(filter(None, (goal_test_of(env, start, info) for start in starts[:3])), None):
         tolerance = _box_within(test, observation["desired_goal"], info)
         # Goals that are categories take more entries in the flat observation.
         tolerance = tolerance if len(tolerance) == len(layout.positions("desired_goal")) else None
-    return Probe(np.min(seen, 0).astype(float), np.max(seen, 0).astype(float), tolerance)
+    return Probe(rows.min(0), rows.max(0), tolerance)
 
 
 def _box_within(test: GoalTest, desired: Any, info: Any) -> np.ndarray:
@@ -103,6 +100,31 @@ def fastest_change(env: gymnasium.Env, spec: Spec, steps: int) -> np.ndarray:
             if terminated or truncated:
                 break
     return most
+
+
+def walks(env: gymnasium.Env, spec: Spec) -> list[np.ndarray]:
+    """Some hold each action for long, since a heavy body moves only then."""
+    generator, decode, found = np.random.default_rng(0), spec.actions.decoder(), []
+    for seed, hold in zip(stepping.SEEDS, _HOLDS, strict=False):
+        seen = [spec.observations.flatten(stepping.reset(env, seed))]
+        for step in range(max(_HOLDS)):
+            if step % hold == 0:
+                action = decode(np.clip(2 * spec.actions.random_choice(generator), -1, 1))
+            observation, _, terminated, truncated, _ = stepping.step(env, action)
+            seen.append(spec.observations.flatten(observation))
+            if terminated or truncated:
+                break
+        found.append(_finite(seen))
+    return found
+
+
+def _finite(observations: list[np.ndarray]) -> np.ndarray:
+    if not np.isfinite(observations).all():
+        raise TaskError(
+            "The environment returned an observation that is NaN or infinite under random "
+            "actions. Mend the environment."
+        )
+    return np.array(observations, float)
 
 
 def goal_spread(env: gymnasium.Env, layout: Observations) -> tuple[float, ...]:

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
@@ -12,8 +12,9 @@ from tiers.core.env import JaxEnv
 from tiers.envs import stepping
 from tiers.envs.adapter import GymnasiumAdapter, build
 from tiers.envs.identity import Identity, as_made, identify
+from tiers.envs.info_goals import with_info_goal
 from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
-from tiers.envs.probe import Probe, check_mission, goal_spread, probe
+from tiers.envs.probe import Probe, check_mission, goal_spread, probe, walks
 from tiers.envs.wrappers import (
     attribute,
     is_as_released,
@@ -73,13 +74,26 @@ class Task:
         with self.open() as env:
             return probe(env, self.spec.observations)
 
+    @cached_property
+    def walks(self) -> list[np.ndarray]:
+        """The flat observations of a few short episodes of random continuous actions."""
+        _ = self.identity
+        with self.open() as env:
+            return walks(env, self.spec)
 
-def describe(source: EnvLike, arguments: Any = None, compiled_anyway: bool = False) -> Task:
+
+def describe(
+    source: EnvLike,
+    arguments: Any = None,
+    compiled_anyway: bool = False,
+    goal_in_info: bool = False,
+) -> Task:
     """An id with `arguments` has no compiled form, unless it is our own and `compiled_anyway`."""
     arguments = checked_arguments(arguments)
     opener = opener_of(source, arguments)
+    opener = partial(with_info_goal, opener) if goal_in_info else opener
     with opener() as env:
-        spec, bare = Spec.of(env), env.unwrapped
+        spec, bare = replace(Spec.of(env), goal_in_info=goal_in_info), env.unwrapped
         refuse_running_statistics(env)
         registered, released = bare.spec.id if bare.spec else None, is_as_released(env)
         compiled = source if isinstance(source, JaxEnv) else None

@@ -1,6 +1,7 @@
 """The geometry of a stack of goal-conditioned levels: what each sees, and what its actions mean."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import jax
@@ -40,7 +41,7 @@ class GoalLevels:
         # The task's goal is kept out of the state: it would contradict a relabelled one.
         desired, end = self.layout.positions("desired_goal"), goals[-1]
         self._state = np.setdiff1d(np.arange(self.layout.size), desired)
-        self._target = None if end.target is None else np.array(end.target, np.float32)
+        self.target: Any = None if end.target is None else np.array(end.target, np.float32)
         self._desired = desired[np.array(end.entries)] if end.target is None else None
         self._has_angles = bool(self.spaces.is_angle.any())
         self.has_own_target = end.success == "tolerance"
@@ -89,8 +90,14 @@ class GoalLevels:
         return space.achieved(observations) if self._reach else space.middle
 
     def end_goal(self, observation: Array) -> Array:
-        values = observation[self._desired] if self._target is None else self._target
+        values = observation[self._desired] if self.target is None else self.target
         return jnp.pad(values, (0, self.width - len(values)))
+
+    def retargeted(self, agent: Any, target: Array) -> Any:
+        """A copy of the agent whose `geometry` this is, with another fixed goal."""
+        agent, geometry = copy(agent), copy(self)
+        vars(agent)["geometry"], geometry.target = geometry, target
+        return agent
 
     def any_end_goal(self, key: Array) -> Array:
         draws = random.uniform(key, (self.width,), -1, 1)
@@ -103,7 +110,7 @@ class GoalLevels:
     def at_end_goal(self, observations: Any) -> Any:
         """For each observation, in NumPy or JAX."""
         space, size = self.space(-1), self.sizes[-1]
-        goal = observations[:, self._desired] if self._target is None else self._target[None]
+        goal = observations[:, self._desired] if self.target is None else self.target[None]
         way = goal - observations[:, space.positions[0, :size]]
         way += space.is_angle[:, :size] * (wrap_angle(way) - way)
         return (abs(way) <= space.tolerance[:, :size]).all(1)

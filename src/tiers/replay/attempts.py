@@ -52,8 +52,7 @@ class AttemptBuffer(ReplayBuffer[Record]):
         first, last = state.attempts[level, env, attempt].T
         return jnp.maximum(first, state.written[level, env] - self._capacity), last
 
-
-def cut_off(state: ReplayState) -> ReplayState:
-    """With every open attempt closed, so that no later row joins it."""
-    closed = state.closed + (state.written > state.opened_at)
-    return state._replace(closed=closed, opened_at=state.written.copy())
+    def cut_off(self, state: ReplayState) -> ReplayState:
+        """With every open attempt closed, so that no later row joins it."""
+        closed = state.closed + (state.written > state.opened_at)
+        return state._replace(closed=closed, opened_at=state.written.copy())

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from tiers.reports.groups import Curve
 from tiers.reports.statistics import mean_curve
+from tiers.tasks.palette import LINE_STYLES
 
 # Users' names stay text, dollar signs and all.
 STYLE = {"text.parse_math": False, "font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "tiers"}
@@ -88,6 +90,19 @@ def points(title: str, series: Mapping[str, np.ndarray], names: Sequence[str]) -
         else:
             [handles[label]] = axes.plot(*values.T[:2], ".", color=colour, markersize=3, alpha=0.55)
     axes.set(xlabel=names[0], ylabel=names[1] if len(names) > 1 else "count")
+    _legend(axes, handles)
+    return axes.figure  # type: ignore[return-value]
+
+
+def lines(title: str, series: Mapping[str, Any], names: Sequence[str]) -> Figure:
+    """Each series is [count, 2 ends, 2 axes]."""
+    axes, handles = _axes(title, len(series)), dict[str, Any]()
+    for (label, ends), (colour, width) in zip(series.items(), cycle(LINE_STYLES)):
+        gapped = np.pad(
+            np.reshape(ends, (-1, 2, 2)), ((0, 0), (0, 1), (0, 0)), constant_values=np.nan
+        )
+        [handles[label]] = axes.plot(*gapped.reshape(-1, 2).T, color=colour, linewidth=0.6 * width)
+    axes.set(xlabel=names[0], ylabel=names[1])
     _legend(axes, handles)
     return axes.figure  # type: ignore[return-value]
 

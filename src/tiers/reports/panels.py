@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from tiers.core.charts import Bars, Curves, Grid, Points
+from tiers.core.charts import Bars, Curves, Grid, Lines, Points
 from tiers.reports import charts
 from tiers.reports.groups import Group, Seed
 
@@ -34,6 +34,9 @@ def panels(group: Group) -> Iterator[Figure | None]:
             case Points():
                 series = {label: _pooled(same, label) for label in first.series}
                 yield charts.points(first.title, series, first.axes)
+            case Lines():
+                title = f"{first.title} of seed {seeds[0].seed}"
+                yield charts.lines(title, first.series, first.axes)
             case Grid():
                 counts = np.sum([chart.counts for chart in same], 0)
                 yield charts.grid(first.title, counts, _starred(same), "favourite subgoals")

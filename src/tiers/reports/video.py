@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tiers._system.machine import choose_opengl
 from tiers.checks import whole_number
+from tiers.core.charts import Lines
 from tiers.core.protocols import Filmed, optional
 from tiers.envs import stepping
 from tiers.envs.adapter import GymnasiumAdapter, build
@@ -23,7 +24,7 @@ from tiers.runs.folder import blame, replace_file
 from tiers.runs.policy import Policy
 from tiers.runs.run import LARGEST_SEED, Run, load
 from tiers.spaces.goals import Goal
-from tiers.tasks.palette import GOAL_COLOURS
+from tiers.tasks.palette import GOAL_COLOURS, LINE_STYLES
 from tiers.tasks.registry import TWINS
 
 _MOST_FRAMES, _NARROWEST, _WIDEST, _LINE = 240, 360, 520, 19
@@ -98,7 +99,8 @@ def _film(
             marks = [
                 _as_observation(agent, level, goal, now) for level, goal in enumerate(subgoals)
             ]
-            frames.append(_captioned(paint(marks), policy, f"step {step}   return {total:.4g}"))
+            picture = _with_sketch(paint(marks), policy.sketch)
+            frames.append(_captioned(picture, policy, f"step {step}   return {total:.4g}"))
         if ended:
             break
         if len(frames) > most and len(frames) % 2:
@@ -152,8 +154,26 @@ def _colour(level: int, levels: int) -> tuple[int, int, int]:
     return GOAL_COLOURS[(levels - 1 - level) % len(GOAL_COLOURS)]
 
 
-def _captioned(picture: Image.Image, policy: Policy, status: str) -> Image.Image:
+def _with_sketch(picture: Image.Image, sketch: Lines | None) -> Image.Image:
+    """The agent's own drawing goes to the right, fitted to its first series."""
     picture.thumbnail((_WIDEST, _WIDEST))
+    if sketch is None or not len(points := np.reshape(next(iter(sketch.series.values())), (-1, 2))):
+        return picture
+    side = max(picture.height, _NARROWEST)
+    both = Image.new("RGB", (picture.width + side, side), "white")
+    both.paste(picture, (0, (side - picture.height) // 2))
+    middle, extent = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0)
+    # Axes of like length are taken to have the same units.
+    extent = np.where(extent > extent.max() / 4, extent.max(), np.maximum(extent, 1e-9))
+    draw, centre = ImageDraw.Draw(both), (picture.width + side / 2, side / 2)
+    for ends, (colour, width) in zip(sketch.series.values(), cycle(LINE_STYLES)):
+        pixels = (np.reshape(ends, (-1, 2, 2)) - middle) / extent * (0.9 * side, -0.9 * side)
+        for line in (pixels + centre).reshape(-1, 4).tolist():
+            draw.line(line, colour, width)
+    return both
+
+
+def _captioned(picture: Image.Image, policy: Policy, status: str) -> Image.Image:
     subgoals, width = policy.subgoals, max(picture.width, _NARROWEST)
     frame = Image.new("RGB", (width, picture.height + _LINE * (1 + len(subgoals)) + 8), "white")
     frame.paste(picture, ((width - picture.width) // 2, 0))

@@ -1,8 +1,9 @@
 """Telling a run that is broken from one that is still learning, by its metrics."""
 
+from collections.abc import Sequence
 from statistics import fmean
 
-from tiers.core.protocols import Guide
+from tiers.core.protocols import Guide, Symptom
 from tiers.runs.folder import Row
 
 _SOLVED, _RISING = 0.5, 0.1
@@ -12,6 +13,23 @@ _NEAR_BOUND = 0.03
 
 def diagnose(guide: Guide, rows: list[Row]) -> list[str]:
     """What is wrong with one seed, level by level, and what to try. Empty if nothing is."""
+    return alarms(guide, rows[-1:]) + _of_failure(guide, rows)
+
+
+def alarms(guide: Guide, rows: list[Row]) -> list[str]:
+    """What cannot wait for the end of training."""
+    return _shown([symptom for symptom in guide.symptoms if symptom[-1]], rows)
+
+
+def _shown(symptoms: Sequence[Symptom], rows: list[Row]) -> list[str]:
+    return [
+        finding.format(value)
+        for metric, (low, high), finding, _ in symptoms
+        if (value := _mean(rows, metric)) is not None and not low <= value <= high
+    ]
+
+
+def _of_failure(guide: Guide, rows: list[Row]) -> list[str]:
     quarter = max(len(rows) // 4, 1)
     late, earlier = rows[-quarter:], rows[-2 * quarter : -quarter]
     top = guide.depth - 1
@@ -45,6 +63,7 @@ def diagnose(guide: Guide, rows: list[Row]) -> list[str]:
                 if gap < _NEAR_BOUND:
                     fact = f"The values of level {level} are pinned at their {side} bound"
                     findings.append(_finding(guide, f"pinned_{side}", fact))
+    findings = _shown([x for x in guide.symptoms if not x[-1]], late)[:1] or findings
     if before is not None and now - before >= _RISING:
         trend = f"It is still learning: success rose from {before:.0%} to {now:.0%}."
         return [f"{trend} Give it more steps, with `tiers resume --steps`.", *findings]

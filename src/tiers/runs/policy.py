@@ -1,7 +1,8 @@
 """A trained policy, for the environment's own observations and actions."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,11 @@ from tiers._system.compiling import Program, Recipe, compile_all, home
 from tiers._system.packing import Packer
 from tiers._system.trees import on_host, typed_like
 from tiers.core.agent import Agent
+from tiers.core.charts import Lines
 from tiers.core.env import Step
 from tiers.core.protocols import Filmed, optional
+from tiers.errors import OptionError
+from tiers.runs.aiming import Aim, fixed_target, read_goal
 
 
 class Policy:
@@ -22,15 +26,24 @@ class Policy:
     def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram | None" = None) -> None:
         self.agent, self.weights, self._program = agent, weights, program or PolicyProgram(agent)
         self._call: _Call | None = None
+        self._aim: Aim | None = None
 
-    def reset(self) -> None:
+    def reset(self, *, goal: Any = None) -> None:
+        """A `goal` takes the place of the task's, for this episode."""
+        self._aim = None if goal is None else read_goal(self.agent, self.weights, goal)
         if self._call:
             self._call.reset()
 
     def __call__(self, observation: Any) -> Any:
         # Made on first use, since training hands out a policy with every report.
         self._call = call = self._call or _Call(self.agent, self.weights, self._program)
+        if self.agent.spec.goal_in_info and not isinstance(observation, Mapping):
+            if self._aim is None:
+                raise OptionError("Give this task's goal first: policy.reset(goal=info['goal']).")
+            observation = {"achieved_goal": observation, "desired_goal": observation}
         call.show(observation)
+        if self._aim:
+            call.aim(self._aim)
         return call.act()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,6 +62,12 @@ class Policy:
         carry = self._call and self._call.carry()
         return {} if carry is None else optional(self.agent, Filmed).episode_figures(carry)
 
+    @property
+    def sketch(self) -> Lines | None:
+        """For the planner, its map and its route."""
+        carry = self._call and self._call.carry()
+        return None if carry is None else optional(self.agent, Filmed).sketch(self.weights, carry)
+
 
 class _Call:
     """The compiled call, with all that changes in one vector, since each array costs time."""
@@ -65,6 +84,12 @@ class _Call:
     def reset(self) -> None:
         self._vector[:] = self._start
 
+    def aim(self, aim: Aim) -> None:
+        if aim.columns is None:
+            self._box.target[:] = aim.values
+        else:
+            self._box.observation[aim.columns] = aim.values
+
     def act(self) -> Any:
         self._vector[:] = self._program(self._weights, self._vector)
         return self._decode(self._box.choice)
@@ -78,11 +103,13 @@ class _Box(NamedTuple):
     observation: Any
     choice: Any
     started: Any
+    target: Any
 
     @classmethod
     def of(cls, agent: Agent) -> "_Box":
         observation = np.zeros(agent.layout.size, np.float32)
-        return cls(on_host(agent.start()), observation, agent.spec.actions.no_choice(), np.int32(0))
+        rest = agent.spec.actions.no_choice(), np.int32(0), fixed_target(agent)
+        return cls(on_host(agent.start()), observation, *rest)
 
 
 class PolicyProgram:
@@ -101,10 +128,11 @@ class PolicyProgram:
 
         def act(weights: Any, vector: Array) -> tuple[Array, _Box]:
             box = packer.unpack(vector)
+            aimed = cast(Any, agent).with_target(box.target) if box.target.size else agent
             carry, choice = next_choice(
-                agent, weights, box.carry, box.observation, box.started == 0
+                aimed, weights, box.carry, box.observation, box.started == 0
             )
-            box = _Box(carry, box.observation, choice, np.int32(1))
+            box = _Box(carry, box.observation, choice, np.int32(1), box.target)
             return packer.pack(box, jnp), box
 
         example = weights, np.zeros(packer.size, np.int32)

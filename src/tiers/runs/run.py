@@ -16,6 +16,7 @@ from tiers.core.option_data import code_in, restored
 from tiers.core.options import configured, settled
 from tiers.core.protocols import Diagnosed, Reported, optional
 from tiers.envs.identity import Identity
+from tiers.envs.info_goals import with_info_goal
 from tiers.envs.opening import EnvLike, Opener, opener_of
 from tiers.envs.task import checked_arguments
 from tiers.envs.wrappers import refuse_running_statistics
@@ -111,7 +112,8 @@ class Run:
     def opener(self, env: EnvLike | None, **more: Any) -> Opener:
         """Of `env`, or else the run's own. `more` are keywords for an id."""
         source, arguments = self.origin.choose_env(env, self.env)
-        return opener_of(source, arguments | more if isinstance(source, str) else None)
+        opener = opener_of(source, arguments | more if isinstance(source, str) else None)
+        return partial(with_info_goal, opener) if self.agent.spec.goal_in_info else opener
 
     def check_spaces(self, opened: Any) -> None:
         name = opened.spec.id if opened.spec else type(opened.unwrapped).__name__

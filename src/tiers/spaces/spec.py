@@ -20,6 +20,8 @@ class Spec:
     tasks: tuple[str, ...] = field(default=(), compare=False)
     # For each entry of a goal task's goal, the root mean square of its distance at the start.
     goal_spread: tuple[float, ...] = field(default=(), compare=False)
+    # The environment gives its goal in `reset`'s info, and a plain observation.
+    goal_in_info: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, env: Any) -> Self:
@@ -44,11 +46,8 @@ class Spec:
         parts = tuple(Part(**_with_tuples(part)) for part in saved["observations"]["parts"])
         kind = DiscreteActions if "first" in saved["actions"] else BoxActions
         actions = kind(**_with_tuples(saved["actions"]))
-        return cls(
-            Observations(parts),
-            actions,
-            *(tuple(saved.get(name, ())) for name in ("tasks", "goal_spread")),
-        )
+        tasks, spread = (tuple(saved.get(name, ())) for name in ("tasks", "goal_spread"))
+        return cls(Observations(parts), actions, tasks, spread, saved.get("goal_in_info", False))
 
 
 def _with_tuples(value: Any) -> Any:

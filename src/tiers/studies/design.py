@@ -12,8 +12,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-import gymnasium
-
 from tiers._system.machine import usable_cores
 from tiers.checks import known_names, number, whole_number
 from tiers.core.agent import Agent
@@ -27,7 +25,7 @@ from tiers.core.options import (
     options_of,
     with_imports,
 )
-from tiers.envs.opening import registration_of
+from tiers.envs.opening import register, registration_of
 from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TiersError
 from tiers.runs.run import LARGEST_SEED
@@ -74,7 +72,7 @@ class Setting:
     registered: dict[str, Any] = field(compare=False)
 
     def plan(self) -> Plan:
-        gymnasium.registry.update(self.registered)
+        register(self.registered)
         return make_plan(self.agent, self.env, self.steps, 1, 0, self.backend, self.env_kwargs)
 
     @property

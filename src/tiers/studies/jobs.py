@@ -14,7 +14,8 @@ import gymnasium
 
 from tiers.core.agent import stride
 from tiers.envs.goal_fitting import inferences
-from tiers.envs.opening import opener_of
+from tiers.envs.info_goals import with_info_goal
+from tiers.envs.opening import opener_of, register
 from tiers.errors import RunError, TiersError
 from tiers.runs.evaluation import score
 from tiers.runs.folder import RunFolder, replace_file
@@ -62,15 +63,16 @@ class Job:
         """`known` keeps each setting's provenance, for a process that does several jobs."""
         inferences.disabled = True  # They were shown when the study was checked.
         began, setting, known = time.perf_counter(), self.setting, {} if known is None else known
-        gymnasium.registry.update(setting.registered)
+        register(setting.registered)
         earlier = read_result(out, self.place)
         checks = earlier.get("checks", {}) if (out / self.place / "run.json").exists() else {}
         result: Result = {"checks": checks}
         stack = ExitStack()
 
         @cache
-        def opened() -> gymnasium.Env:
-            return stack.enter_context(opener_of(setting.env, setting.env_kwargs)())
+        def opened(goal_in_info: bool) -> gymnasium.Env:
+            opener = opener_of(setting.env, setting.env_kwargs)
+            return stack.enter_context(with_info_goal(opener) if goal_in_info else opener())
 
         def callback(progress: Progress) -> None:
             every, pace = setting.check_every, stride(progress.policy.agent)
@@ -81,7 +83,8 @@ class Job:
                 # On other episodes than those of the final score.
                 first = setting.eval_seed + setting.episodes
                 seeds = range(first, first + setting.check_episodes)
-                row = score(progress.policy, progress.trained, opened(), seeds, setting.time_limit)
+                env = opened(progress.policy.agent.spec.goal_in_info)
+                row = score(progress.policy, progress.trained, env, seeds, setting.time_limit)
                 checks[str(progress.steps)] = {name: row[name] for name in ("return", "success")}
                 self.note(out, result)
 

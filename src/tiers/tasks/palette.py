@@ -9,3 +9,6 @@ GOAL_COLOURS = (
     (204, 121, 167),
     (86, 180, 233),
 )
+
+# The colour and width of each series of a `Lines` chart, in reports and films alike.
+LINE_STYLES = ("#b8c0c8", 1), ("#d55e00", 1), ("#0072b2", 3), ("#009e73", 2)

@@ -13,7 +13,7 @@ from tiers._system.trees import on_host, select, typed_like
 from tiers.core import random
 from tiers.core.agent import Agent, Mean, Metrics
 from tiers.core.env import Step
-from tiers.core.protocols import Diagnosed, Reported, optional
+from tiers.core.protocols import Diagnosed, Practising, Reported, optional
 from tiers.envs import endings
 from tiers.errors import AgentError
 
@@ -118,6 +118,11 @@ class Loop:
         # Weights gone NaN are caught at the next report. Until then, the task is spared them.
         return state._replace(carry=carry, faults=faults), jnp.where(jnp.isnan(actions), 0, actions)
 
+    def giving_up(self, state: State) -> Any:
+        """For each environment that has just decided, whether that step is its episode's last."""
+        gives_up = optional(self.agent, Practising).gives_up
+        return jax.vmap(gives_up)(state.carry) if gives_up else np.zeros(self.agent.envs, bool)
+
     def digest(self, state: State, step: Step) -> tuple[State, Any]:
         """Takes in what those actions led to, and returns the records for the driver to store."""
         agent, ended = self.agent, step.terminated | step.truncated
@@ -141,10 +146,12 @@ class Loop:
         ]
         gains += [self._at_target(step.observation)] if self._at_target else []
         episodes = state.episodes + jnp.stack(gains, axis=1, dtype=jnp.float32)
-        total, length, *successes = jnp.where(ended[:, None], episodes, 0).T
+        is_practice = optional(agent, Practising).is_practice
+        scored = ended & ~jax.vmap(is_practice)(state.carry) if is_practice else ended
+        total, length, *successes = jnp.where(scored[:, None], episodes, 0).T
         done = step.observation[:, agent.layout.positions("done")[: len(agent.spec.tasks)]]
-        totals = [total, length, *(x > 0 for x in successes), *(ended & (x > 0) for x in done.T)]
-        counts = [ended, ended, ended & (has_success | inferred), *[ended] * (len(totals) - 3)]
+        totals = [total, length, *(x > 0 for x in successes), *(scored & (x > 0) for x in done.T)]
+        counts = [scored, scored, scored & (has_success | inferred), *[scored] * (len(totals) - 3)]
         sums = jnp.concatenate([_sums(totals, counts), measured], axis=1)
 
         steps = state.steps + agent.envs

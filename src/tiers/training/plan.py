@@ -14,13 +14,16 @@ from tiers.core.agent import Agent, whole_rollouts
 from tiers.core.env import JaxEnv
 from tiers.core.option_data import as_data, has_code
 from tiers.core.options import configured, given, is_bundled, options_of
+from tiers.envs.goal_fitting import has_end_goal
 from tiers.envs.identity import Identity, identify
+from tiers.envs.info_goals import has_info_goal
 from tiers.envs.opening import EnvLike
 from tiers.envs.probe import seconds_a_step
 from tiers.envs.task import Task, describe
 from tiers.errors import OptionError, TaskError, suggest
 from tiers.runs.run import LARGEST_SEED, Saved, check_same_spaces
 from tiers.runs.summary import shown
+from tiers.spaces.goals import Goal
 from tiers.spaces.observations import ComputedPart
 from tiers.training.limits import check_memory
 from tiers.training.reuse import Reuse
@@ -90,7 +93,7 @@ def make_plan(
     backend: str,
     env_kwargs: Any = None,
     reuse: Reuse | None = None,
-    describe: Callable[[EnvLike, Any, bool], Task] = describe,
+    describe: Callable[..., Task] = describe,
 ) -> Plan:
     if not isinstance(agent, Agent):
         raise OptionError(f"agent must be an agent such as tiers.HAC(), not {agent!r}.")
@@ -107,6 +110,8 @@ def make_plan(
     task = describe(env, env_kwargs, backend == "compiled")
     asked = reuse.imposed_on(agent) if reuse else agent
     unfitted, preset_steps = _with_presets(asked, task.preset_id)
+    if _needs_info_goal(unfitted, task):
+        task = describe(env, env_kwargs, False, True)
     agent = unfitted.fitted(task)
     if seeds * agent.envs > 1 and task.id is None and task.has_one_instance():
         if seeds * (_given_anywhere(asked, "envs") or 1) > 1:
@@ -128,13 +133,23 @@ def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan
     agent, seeds, backend = saved.agent, saved.seeds, saved.record["backend"]
     steps = saved.steps if steps is None else whole_number("steps", steps, 1, 10**9)
     env, arguments = saved.origin.choose_env(env, saved.origin.importable)
-    task = describe(env, arguments, backend == "compiled")
+    task = describe(env, arguments, backend == "compiled", agent.spec.goal_in_info)
     check_same_spaces(agent, task.spec, task.name)
     if len(seeds) * agent.envs > 1 and task.id is None and task.has_one_instance():
         raise TaskError(_ONE_INSTANCE)
     _check_same_task(saved.origin.identity, task)
     _check(agent, task, len(seeds), backend)
     return Plan(agent, env, task, whole_rollouts(agent, steps), seeds, backend)
+
+
+def _needs_info_goal(agent: Agent, task: Task) -> bool:
+    """Whether it pursues a goal that only `reset`'s info has."""
+    goal: Any = getattr(agent, "goal", False)
+    pursues = isinstance(goal, Goal) or (goal is None and not agent.uses_reward)
+    if not pursues or task.compiled or has_end_goal(goal or None, task):
+        return False
+    with task.open() as env:
+        return has_info_goal(env)
 
 
 def _check_same_task(saved: Identity, task: Task) -> None:

@@ -34,7 +34,7 @@ class Reuse:
         saved = Saved.read(folder := RunFolder(path), agent, must_be_it=False)
         if not isinstance(saved.agent, Reusable) or not isinstance(agent, type(saved.agent)):
             raise OptionError(
-                f"Levels pass between two runs of hac, hierq, hdqn or hiro, and {path} is "
+                f"Levels pass between two runs of hac, hierq, hdqn, hiro or planner, and {path} is "
                 f"{saved.agent.name}. Train the same hierarchy on both."
             )
         theirs, ours = (optional(one, Diagnosed).guide.depth for one in (saved.agent, agent))

@@ -11,7 +11,9 @@ import numpy as np
 
 from tiers._system.stopping import Stop, saving
 from tiers.core.agent import Agent, stride
+from tiers.core.protocols import Diagnosed, optional
 from tiers.errors import RunError, TrainingError, log
+from tiers.runs.diagnosis import alarms
 from tiers.runs.folder import Checkpoint, InUse, Row, RunFolder, Trained
 from tiers.training.drivers.base import Driver, Halted, kept_on_host
 from tiers.training.loop import Advance, Loop, State, fault_causes
@@ -34,6 +36,7 @@ class Orders:
     checkpoint_every: float
     stop: Stop
     failures: dict[int, TrainingError] = field(default_factory=dict)
+    alarms: set[str] = field(default_factory=set)  # those already given
 
 
 class SeedBatch:
@@ -105,6 +108,10 @@ class SeedBatch:
                 row = metrics_row(self._driver.loop, seed, self._steps, seconds, tally)
                 if self._orders.folder:
                     self._orders.folder.append_metrics(row)
+                for alarm in alarms(optional(self._agent, Diagnosed).guide, [row]):
+                    if alarm not in self._orders.alarms:
+                        self._orders.alarms.add(alarm)
+                        log.warning("Seed %d at step %s: %s", seed, f"{self._steps:,}", alarm)
                 self._unsaved[seed] = Trained(seed, self._steps, weights, *rest)
                 reports.append((self._unsaved[seed], row))
         # A last row off the stride leaves its sums, for a longer run to add to.

@@ -89,6 +89,7 @@ class Rollouts:
         # Split apart from those for resets, so that a task which draws none pays for none.
         step_keys = random.split(key, (2, agent.envs))[1]
         states, step, sound = jax.vmap(self._step_one)(states, actions, elapsed, step_keys)
+        step = step._replace(truncated=step.truncated | loop.giving_up(state))
         elapsed = jnp.where(step.terminated | step.truncated, 0, elapsed)
         state, records = loop.digest(state, step)
         sound = jnp.stack([(inside & sound[0]).all(), sound[1].all()])

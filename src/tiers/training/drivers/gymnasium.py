@@ -63,12 +63,9 @@ class GymnasiumDriver(Driver):
         tally = programs.small.unpack(small).tally  # A view.
         records = np.zeros((agent.rollout, programs.records.size), np.int32)
         no_choice = agent.spec.actions.no_choice()
-        outbox = np.zeros(
-            len(small) + programs.records.size + agent.envs * no_choice.size, np.int32
-        )
-        new_small, record, choices = np.split(
-            outbox, np.cumsum([len(small), programs.records.size])
-        )
+        sizes = len(small), programs.records.size, agent.envs, agent.envs * no_choice.size
+        outbox = np.zeros(sum(sizes), np.int32)
+        new_small, record, cuts, choices = np.split(outbox, np.cumsum(sizes[:-1]))
         choices = choices.view(no_choice.dtype).reshape(agent.envs, *no_choice.shape)
 
         def collect(parameters: Any) -> bool:
@@ -81,7 +78,7 @@ class GymnasiumDriver(Driver):
                 if index < agent.rollout:
                     if stop.asked:
                         return False
-                    step(choices)
+                    step(choices, cuts)
             return True
 
         def advance(state: State, world: Any, rollouts: int) -> tuple[State, Any]:
@@ -154,7 +151,8 @@ class _Programs:
         decided, choices = self._loop.decide(parameters, state, observations)
         state = jax.tree.map(partial(jnp.where, position[0] < agent.rollout), decided, state)
         packed = self.small.pack(state, jnp), self.records.pack(records, jnp)
-        return jnp.concatenate([*packed, choices.ravel().view(np.int32)]), state, records
+        cuts = self._loop.giving_up(state).astype(np.int32)
+        return jnp.concatenate([*packed, cuts, choices.ravel().view(np.int32)]), state, records
 
     def _store_and_learn(self, large: tuple[Any, Any], small: Array, records: Array) -> Any:
         def store(replay: Any, packed: Array) -> tuple[Any, None]:

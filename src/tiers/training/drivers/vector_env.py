@@ -49,9 +49,10 @@ class VectorEnv:
                 for seed, row in zip(seeds, step_buffer, strict=True)
             ]
 
-    def step(self, choices: np.ndarray) -> None:
-        for index, slot in enumerate(self._slots):
-            slot.step(choices[index])
+    def step(self, choices: np.ndarray, cuts: np.ndarray) -> None:
+        """Where `cuts` is set, the episode is truncated after this step."""
+        for index, cut in enumerate(cuts.tolist()):
+            self._slots[index].step(choices[index], cut)
 
 
 class _Slot:
@@ -70,10 +71,11 @@ class _Slot:
         self._signal_names = wiring.signal_names
         self._reset(seed)
 
-    def step(self, choice: np.ndarray) -> None:
+    def step(self, choice: np.ndarray, cut: int) -> None:
         observation, reward, terminated, truncated, info = stepping.step(
             self._env, self._decode(choice)
         )
+        truncated = truncated or bool(cut)
         self._arrive(observation)
         is_success = self._read_success(observation, reward, terminated, info)
         if self._signal_names:

@@ -8,11 +8,11 @@ from itertools import pairwise
 from threading import Event, Thread
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from tiers._system.processes import Child
 from tiers._system.stopping import PATIENCE_SECONDS, Stop
+from tiers.envs.opening import register
 from tiers.errors import log
 from tiers.training.drivers.vector_env import VectorEnv, Wiring, step_buffer_width
 
@@ -26,7 +26,7 @@ def open_envs(
     workers: int,
     also_here: bool,
     stop: Stop,
-) -> Callable[[np.ndarray], None]:
+) -> Callable[[np.ndarray, np.ndarray], None]:
     """A function that steps every environment. Where one runs makes no difference to it."""
     groups = min(workers + also_here, len(seeds))
     shares = [
@@ -49,7 +49,7 @@ def open_envs(
             stack.enter_context(trial.pop_all())
     except Exception as error:
         if stop.asked:
-            return lambda _: None
+            return lambda *_: None
         # If the fault is the environment's own, it now shows here, with its own traceback.
         envs = VectorEnv(wiring, seeds, step_buffer, stack)
         log.warning("Stepping in this process, since no other can build the environment: %r", error)
@@ -59,10 +59,10 @@ def open_envs(
         [*zip(children, shares, strict=True)],
     )
 
-    def step(choices: np.ndarray) -> None:
+    def step(choices: np.ndarray, cuts: np.ndarray) -> None:
         for child, share in others:
-            child.send(choices[share])
-        here.step(choices[own])
+            child.send((choices[share], cuts[share]))
+        here.step(choices[own], cuts[own])
         for child, share in others:
             step_buffer[share] = child.receive()
 
@@ -79,15 +79,15 @@ def _end_if_hung(children: list[Child], stop: Stop, closed: Event) -> None:
 
 def _prepare(wiring: Wiring, seeds: Sequence[int], stack: ExitStack) -> Callable[[Any], Any]:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then closes us.
-    gymnasium.registry.update(wiring.registered)
+    register(wiring.registered)
     step_buffer = np.zeros(
         (len(seeds), step_buffer_width(wiring.layout, wiring.signal_names)), np.float32
     )
     envs = VectorEnv(wiring, seeds, step_buffer, stack)
 
-    def answer(choices: np.ndarray | None) -> np.ndarray:
-        if choices is not None:
-            envs.step(choices)
+    def answer(orders: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
+        if orders is not None:
+            envs.step(*orders)
         return step_buffer
 
     return answer

@@ -1,0 +1,3 @@
+from tiers.agents.planner.agent import Planner
+
+__all__ = ["Planner"]
