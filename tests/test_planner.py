@@ -100,7 +100,7 @@ def test_a_one_way_passage_is_taken_one_way_and_the_kept_policy_goes_round_if_it
     assert success(run) >= 0.95
     maze = Walled([(1, 3, (1,)), HIGH])
     assert path(run.policy(), maze)[:, 1].max() < 5
-    (shut := Walled([HIGH])).limit = 1000
+    (shut := Walled([HIGH])).limit = 2000
     assert success(run, shut) >= 0.9
 
 

@@ -242,7 +242,9 @@ class Planner(Agent):
         patience = _PATIENCE / jnp.maximum(parameters.habits.speed, 1e-6)
         patience = jnp.clip(patience, _LEAST_PATIENCE, _MOST_PATIENCE / self._stride)
         exploring = ~episode.practising & (key is not None)
-        journey = navigator.decide(parameters.map, carry.journey, point, goal, exploring, patience)
+        journey = navigator.decide(
+            parameters.map, carry.journey, point, goal, exploring, patience, key is None
+        )
         way = navigator.steady_way(journey, carry.way * self.axes.mapped, _SMOOTHING)
         way = jnp.where(self.axes.mapped, way, self.axes.offset(point, goal))
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 
 from tiers.agents.planner.lattice import NOWHERE, Event, Lattice, Map
-from tiers.agents.planner.routes import Leg, Misses, Plan, next_leg, route_length, search
+from tiers.agents.planner.routes import Leg, Misses, Plan, next_leg, route_length, search, wary
 
 _MISSES_KEPT = 48
 # After so many misses on one spot it turns back. If it cannot do that either, it is stuck.
@@ -76,7 +76,14 @@ class Navigator:
         return journey.misses_here > _TURN_BACK
 
     def decide(
-        self, map: Map, journey: Journey, point: Array, goal: Array, exploring: Array, patience: Any
+        self,
+        map: Map,
+        journey: Journey,
+        point: Array,
+        goal: Array,
+        exploring: Array,
+        patience: Any,
+        is_kept: bool,
     ) -> Journey:
         """With the leg to walk now. After `patience` steps in vain, its edge gets the blame."""
         lattice, place = self.lattice, self.lattice.find(map, point)
@@ -95,7 +102,7 @@ class Navigator:
         due = (journey.planned_size == NOWHERE) | outgrown
         due |= lattice.key(goal) != lattice.key(journey.goal)
         old = journey.plan, journey.news.length
-        plan, length = self._replan(due, old, map, journey.misses, goal, exploring, place)
+        plan, length = self._replan(is_kept, due, old, map, journey.misses, goal, exploring, place)
 
         # Just after a miss it keeps close to the route, in case it had cut a corner.
         reach = jnp.where(journey.misses_here > 0, min(self.reach, 1), self.reach)
@@ -129,8 +136,9 @@ class Navigator:
             misses_here=journey.misses_here + missed,
         )
 
-    def _replan(self, due: Array, old: Any, *query: Any) -> tuple[Plan, Array]:
+    def _replan(self, is_kept: bool, due: Array, old: Any, *query: Any) -> tuple[Plan, Array]:
         def anew(map: Map, misses: Misses, goal: Array, exploring: Array, place: Array) -> Any:
+            map = wary(self.lattice, map, misses) if is_kept else map
             plan = search(self.lattice, map, misses, goal, exploring)
             return plan, route_length(self.lattice, map, plan, place, goal)
 

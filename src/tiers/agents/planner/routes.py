@@ -17,6 +17,7 @@ _MISS_IF_WALKED, _MISS_OTHERWISE, _MOST_MISSES = 3.0, 60.0, 12.0
 _LOSS, _SNAG = 200.0, 60.0
 _NO_WAY = 1e9
 _HOPS = 4
+_AROUND, _BAD_LUCK = 2.2, 2  # cells, and misses
 
 
 class Plan(NamedTuple):
@@ -71,6 +72,25 @@ def edge_costs(lattice: Lattice, map: Map, misses: Misses, exploring: Array) -> 
     risk = (_LOSS * map.losses + _SNAG * jnp.maximum(map.snags - 1, 0)) / (map.entries + 1)
     length = jnp.maximum(lattice.distance(map.points[None], map.points[there]), 0.3)
     return jnp.where(there == NOWHERE, _NO_WAY, length * factor[there] + penalty + risk[there])
+
+
+def wary(lattice: Lattice, map: Map, misses: Misses) -> Map:
+    """For the kept policy, which has one episode to learn that a way is shut.
+
+    A miss that comes after others nearby blames that direction from all the cells around.
+    """
+    points = map.points[misses.places]
+    is_real = (np.arange(len(points)) < misses.total) & (misses.places != NOWHERE)
+    are_near = lattice.distance(points[:, None], points[None]) < _AROUND
+    counts = is_real * jnp.maximum((are_near & is_real[None]).sum(1) - _BAD_LUCK, 0)
+
+    def blame(index: Array, missed: Array) -> Array:
+        around = lattice.distance(map.points, points[index][None]) < _AROUND
+        fan = jnp.asarray(lattice.fans)[misses.directions[index]]
+        return missed + jnp.minimum(counts[index], 1) * fan[:, None] * around[None]
+
+    count = jnp.minimum(misses.total, len(points))
+    return map._replace(misses=jax.lax.fori_loop(0, count, blame, map.misses))
 
 
 def search(lattice: Lattice, map: Map, misses: Misses, goal: Array, exploring: Array) -> Plan:
