@@ -39,6 +39,7 @@ _PASSES_LEFT_OUT = (
     "while-loop-invariant-code-motion",  # It makes a kernel of each constant that it lifts.
 )
 _NOT_JOINING = _CPU_OPTIONS | {"xla_disable_hlo_passes": ",".join(_PASSES_LEFT_OUT)}
+_POOL_SIZE = "PJRT_NPROC"
 _CACHE_SETTINGS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
 # Compiling changes settings of the whole process for a while.
@@ -57,6 +58,7 @@ class Recipe(NamedTuple):
     # fast, but far slower for a product of two matrices.
     small: bool = False
     tabular: bool = False  # It multiplies no matrices, so its loops gain from being joined.
+    threaded: bool = False  # Its products are large enough to share among cores.
 
 
 def is_debugging() -> bool:
@@ -64,13 +66,14 @@ def is_debugging() -> bool:
     return any(jax.config.values[f"jax_{x}"] for x in ("disable_jit", "debug_nans", "debug_infs"))
 
 
-def home() -> Any:
+def home(threaded: bool = False) -> Any:
     """The device that our programs run on, or None for JAX's default."""
-    return _inline_device() if jax.default_backend() == "cpu" and not is_debugging() else None
+    on_cpu = jax.default_backend() == "cpu" and not is_debugging()
+    return _inline_device(threaded) if on_cpu else None
 
 
 @cache
-def _inline_device() -> Any:
+def _inline_device(threaded: bool) -> Any:
     """The CPU, by a client of our own that runs each call on the caller's thread.
 
     A hand-over to another thread takes longer than a step, and JAX's own setting for it would
@@ -79,13 +82,26 @@ def _inline_device() -> Any:
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        return cast(Any, make_cpu_client(asynchronous=False)).devices()[0]
+        with nullcontext() if threaded else _one_thread():
+            return cast(Any, make_cpu_client(asynchronous=False)).devices()[0]
     except (ImportError, TypeError):  # jaxlib does not promise it, and it only buys speed.
         return None
 
 
-def _at_home() -> Any:
-    return jax.default_device(device) if (device := home()) else nullcontext()
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """A new client sizes its pool by this. Waking a thread can cost more than a small product."""
+    with _lock:
+        usual, os.environ[_POOL_SIZE] = os.environ.get(_POOL_SIZE), "1"
+        try:
+            yield
+        finally:
+            del os.environ[_POOL_SIZE]
+            os.environ.update({} if usual is None else {_POOL_SIZE: usual})
+
+
+def _at_home(threaded: bool = False) -> Any:
+    return jax.default_device(device) if (device := home(threaded)) else nullcontext()
 
 
 def _claim_process() -> None:
@@ -150,7 +166,7 @@ def _start(recipe: Recipe, pool: ThreadPoolExecutor) -> Future[Program]:
         options = _JOINING if joined else _NOT_JOINING
         if joined and recipe.small:
             traced = jax.jit(partial(as_one_kernel, traced.jaxpr)).trace(*recipe.arguments)
-    with _at_home():
+    with _at_home(recipe.threaded):
         return pool.submit(_compile, traced.lower(), options)
 
 

@@ -16,6 +16,8 @@ from tiers.core.agent import Agent
 from tiers.runs.folder import Checkpoint
 from tiers.training.loop import Advance, Loop, State, kept
 
+_WIDE = 2**24  # products: two layers of 256 and a batch of 256
+
 
 class Halted(Exception):
     """From a driver that cannot go on: why, and the last state that was whole."""
@@ -45,7 +47,7 @@ class Driver(ABC):
     def gather(self, starts: Sequence[Checkpoint]) -> tuple[State, Any]:
         """A seed batch's state and world."""
         [(state, world, _)] = starts
-        return jax.device_put(state, home()), world
+        return jax.device_put(state, home(is_wide(self.agent, state))), world
 
     def member(self, tree: Any, index: int) -> Any:
         """One seed's part of something of the seed batch, which is in NumPy."""
@@ -54,6 +56,13 @@ class Driver(ABC):
     def kept(self, state: State) -> Any:
         """The seed batch's policies, counts and evidence, in NumPy."""
         return kept_on_host(self.agent, state)
+
+
+def is_wide(agent: Agent, state: State) -> bool:
+    """Whether a pass of its policy over a batch is worth sharing among cores."""
+    weights = jax.tree.leaves(agent.policy_parameters(state.learners, training=True))
+    rows = getattr(getattr(agent, "actor", agent), "batch", 1)
+    return rows * max(map(np.size, weights), default=0) >= _WIDE
 
 
 def kept_on_host(agent: Agent, state: State) -> Any:

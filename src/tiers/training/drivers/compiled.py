@@ -17,7 +17,7 @@ from tiers.core.agent import Agent
 from tiers.core.env import JaxEnv, Step
 from tiers.envs.signals import read_signals
 from tiers.errors import TaskError
-from tiers.training.drivers.base import Driver
+from tiers.training.drivers.base import Driver, is_wide
 from tiers.training.loop import Advance, Loop, State, note_faults
 
 
@@ -38,8 +38,8 @@ class CompiledDriver(Driver):
         self._program = self._compile(example)
 
     def _compile(self, example: tuple[State, World]) -> Program:
-        arguments = example, np.int32(0)
-        return compile_all(Recipe(self._rollouts, arguments, 0, tabular=self.agent.tabular))[0]
+        recipe = Recipe(self._rollouts, (example, np.int32(0)), 0, tabular=self.agent.tabular)
+        return compile_all(recipe._replace(threaded=is_wide(self.agent, example[0])))[0]
 
     def world(self, generator: np.random.Generator) -> World:
         return self._rollouts.world(generator)

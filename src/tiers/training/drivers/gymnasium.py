@@ -25,7 +25,7 @@ from tiers.envs.opening import registration_of
 from tiers.envs.stepping import SEEDS
 from tiers.envs.task import Task
 from tiers.runs.folder import Checkpoint
-from tiers.training.drivers.base import Driver, Halted
+from tiers.training.drivers.base import Driver, Halted, is_wide
 from tiers.training.drivers.vector_env import SCALARS, Wiring, step_buffer_width
 from tiers.training.drivers.workers import open_envs
 from tiers.training.loop import Advance, Loop, State
@@ -118,14 +118,21 @@ class _Programs:
         self.records = Packer(loop.example_records)
         small, parameters = np.zeros(self.small.size, np.int32), loop.parameters(state)
         records = np.zeros((agent.rollout, self.records.size), np.int32)
-        large = state.learners, state.replay
+        large, wide = (state.learners, state.replay), is_wide(agent, state)
         self.settle, self.tick = compile_all(
-            Recipe(self._store_and_learn, (large, small, records), 0, tabular=agent.tabular),
+            Recipe(
+                self._store_and_learn,
+                (large, small, records),
+                0,
+                tabular=agent.tabular,
+                threaded=wide,
+            ),
             Recipe(
                 self._digest_and_decide,
                 (parameters, self.inbox()),
                 packed=True,
                 small=agent.envs == 1,
+                threaded=wide,
             ),
         )
 
