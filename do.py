@@ -28,7 +28,7 @@ def demo():
     install(".", "installed")
     out = time.strftime("runs/demo-%Y%m%d-%H%M%S")
     run("tiers", "train", "hac", "MountainCarContinuous-v0", "--out", out)
-    for command in ("eval", "report", "watch"):
+    for command in ("eval", "watch", "report"):
         run("tiers", command, out)
 
 

@@ -6,6 +6,7 @@ Rows already there are kept, so delete the file to measure again.
 """
 
 import argparse
+from dataclasses import replace
 from functools import cache, partial
 from itertools import permutations
 from statistics import fmean
@@ -112,6 +113,10 @@ class WeightedSum(tiers.Courier):
 
 COURIER = "tiers/Courier-v0"
 RANKED = {", ".join(order): (tiers.Needs(needs=order), COURIER) for order in permutations(NEEDS)}
+RANKED |= {
+    f"equation: {name}": (replace(agent, ranked=False), COURIER)
+    for name, (agent, _) in RANKED.items()
+}
 RANKED["R alone"] = tiers.PPO(), COURIER
 RANKED |= {f"sum {w}": (None, WeightedSum(w)) for w in [(1, 1, 1), (3, 2, 1)]}
 

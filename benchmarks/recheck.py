@@ -17,6 +17,7 @@ from pathlib import Path
 import departures
 import discrete
 import needs
+import needs_elsewhere
 from tables import RESULTS, read, settings_of
 
 from tiers._system.machine import usable_cores
@@ -43,6 +44,9 @@ TABLES = {
     "departures": partial(from_row, departures.measure),
     "discrete": partial(from_row, discrete.measure),
     "needs": partial(from_row, needs.measure_return),
+    "mazes": partial(from_study, "mazes"),
+    "planner_choices": partial(from_study, "planner_choices"),
+    "needs_elsewhere": partial(from_row, needs_elsewhere.measure),
     "ranked": partial(from_row, needs.measure_ranked),
 }
 

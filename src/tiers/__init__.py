@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from tiers.reports.reporting import Report, report, study
     from tiers.reports.tensorboard import TensorBoard
     from tiers.reports.video import watch
+    from tiers.runs.batch_policy import BatchPolicy
+    from tiers.runs.export.exporting import export
     from tiers.runs.policy import Policy
     from tiers.runs.run import Run, load
     from tiers.spaces.actions import BoxActions, DiscreteActions
@@ -104,6 +106,8 @@ _NAMES = {
     "reports.reporting": "Report report study",
     "reports.tensorboard": "TensorBoard",
     "reports.video": "watch",
+    "runs.batch_policy": "BatchPolicy",
+    "runs.export.exporting": "export",
     "runs.policy": "Policy",
     "runs.run": "Run load",
     "spaces.actions": "BoxActions DiscreteActions",

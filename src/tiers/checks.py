@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiers.errors import OptionError, suggest
+from tiers.other_names import our_names
 
 
 def number(name: str, value: Any, low: float, high: float) -> float:
@@ -32,7 +33,9 @@ def _range(low: float, high: float, style: str) -> str:
 def known_names(complaint: str, names: Iterable[Any], known: Collection[str]) -> None:
     for name in names:
         if not isinstance(name, str) or name not in known:
-            hint = suggest(str(name), known) or f" There are: {', '.join(known) or 'none'}."
+            ours = our_names(str(name), known)
+            hint = f" Here that is {' and '.join(ours)}." if ours else suggest(str(name), known)
+            hint = hint or f" There are: {', '.join(known) or 'none'}."
             raise OptionError(f"{complaint} {name!r}.{hint}")
 
 

@@ -14,7 +14,8 @@ from tiers.core.agent import Agent, Metrics
 from tiers.core.charts import Chart
 from tiers.core.env import Step
 from tiers.core.shared_options import Activation, Widths, shared
-from tiers.learners.base import Learner, Transitions
+from tiers.learners.base import Learner, Mix, Transitions
+from tiers.learners.ranked_td3 import RankedTD3Learner, RankedTransitions
 from tiers.learners.stack import Stack, StackParameters, StackState
 from tiers.learners.td3 import TD3Learner
 from tiers.replay.buffer import ReplayBuffer, ReplayState
@@ -56,12 +57,14 @@ class TD3(Agent):
     @cached_property
     def stack(self) -> Stack:
         learner, actions = self.learner or TD3Learner.of(self), self.spec.actions.size
+        if self.spec.needs:
+            learner = RankedTD3Learner.of(self, objectives=1 + self.spec.needs)
         sized = replace(learner, inputs=self.layout.size, actions=actions)
         return Stack(self, [sized], (self.updates_per_step,), actions)
 
     @cached_property
     def buffer(self) -> ReplayBuffer[Transition]:
-        return ReplayBuffer.of(self, self.start().example())
+        return ReplayBuffer.of(self, self.start().example(self.spec.needs))
 
     def init(self, generator: np.random.Generator) -> tuple[StackState, ReplayState]:
         return self.stack.init(generator, self.normalise_rewards), self.buffer.init()
@@ -90,20 +93,29 @@ class TD3(Agent):
         return self.buffer.append(replay, records)
 
     def learn(
-        self, learners: StackState, replay: ReplayState, steps: Array, key: Array
+        self,
+        learners: StackState,
+        replay: ReplayState,
+        steps: Array,
+        key: Array,
+        mix: Mix | None = None,
     ) -> tuple[StackState, Metrics]:
         learners = self.stack.with_statistics(learners, self.buffer.newest(replay, self.rollout))
         unit = learners.reward_unit
 
-        def sample(level: Any, key: Array) -> Transitions:
+        def sample(level: Any, key: Array) -> Any:
             drawn = self.buffer.sample(replay, random.bits(key, self.batch))
-            return Transitions(
+            batch = Transitions(
                 inputs=learners.normaliser(drawn.observation),
                 action=drawn.action,
                 reward=drawn.reward / unit,
                 discount=np.float32(self.discount) * ~drawn.terminated,
                 next_inputs=learners.normaliser(drawn.next_observation),
             )
+            if mix is None:
+                return batch
+            batch = batch._replace(reward=drawn.objectives(unit), discount=batch.discount[:, None])
+            return RankedTransitions(*batch, mix.shares)
 
         return self.stack.learn(learners, sample, jnp.asarray(True), steps, key)
 

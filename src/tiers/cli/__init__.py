@@ -19,7 +19,13 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A user's names may be more than the terminal's encoding has.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if "--json" in sys.argv:
+        # A simulator in C writes to the descriptor itself, and may do so as late as at exit.
+        sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)
     status = run_command(sys.argv[1:])
+    if "--json" in sys.argv:
+        sys.stdout = sys.stderr
     if status == commands.INTERRUPTED:
         commands.leave()
     gc.freeze()

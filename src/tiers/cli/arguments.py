@@ -5,12 +5,14 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import MISSING
+from functools import partial
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import tiers
-from tiers.cli import commands
+from tiers.cli import agent_help, commands
 from tiers.core.catalogue import AGENTS
 from tiers.errors import OptionError, suggest
+from tiers.other_names import our_names
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,31 +50,39 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         subparser.set_defaults(handler=handler, parser=subparser)
         return subparser
 
+    add = command("check", commands.check, "Say what a task is, and what to try.").add_argument
+    add("env", metavar="ENV", help="a Gymnasium id, or module:Id")
+    add("--env-kwargs", type=_table, metavar="JSON", help="keywords for gymnasium.make")
+
     train = command("train", commands.train, "Train an agent and save the run.")
+    train.usage = "tiers train AGENT ENV [options]"
     train.epilog = "`tiers train AGENT --help` shows the agent's own options."
+    groups = {title: train.add_argument_group(title) for title in agent_help.GROUPS}
     train.add_argument("agent", metavar="AGENT", help=f"{', '.join(AGENTS)} or module:Class")
     train.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id")
-    add = train.add_argument
+    add = groups[agent_help.MAIN].add_argument
     add("--steps", type=_number, metavar="N", help="environment steps for each seed")
     add("--seeds", type=_number, metavar="N", default=1, help="how many seeds (default: 1)")
-    add("--seed", type=_number, metavar="FIRST", default=0, help="the first seed (default: 0)")
     add("--out", metavar="DIR", help="a new folder for the run (default: one under runs/)")
+    add = groups[agent_help.RUN].add_argument
+    add("--seed", type=_number, metavar="FIRST", default=0, help="the first seed (default: 0)")
+    add("--keep-best", action="store_true", help="also keep the policy that does best in checks")
     add("--backend", metavar="auto|compiled|gymnasium", default="auto", help="how to step ENV")
     add("--env-kwargs", type=_table, metavar="JSON", help="keywords for gymnasium.make")
     add("--reuse", metavar="DIR", help="a saved run whose lower levels to start from")
     add("--reuse-levels", type=_number, metavar="N", help="how many (default: all but its top)")
-    _add_pace_options(train)
+    _add_pace_options(add)
     if words[:1] == ["train"]:
         first = [word for word in words[1:2] if not word.startswith("-")]
         if names := first or [w for w in words if w in AGENTS or re.fullmatch(r"[\w.]+:[\w.]+", w)]:
-            _add_agent_options(train, names[0])
+            _add_agent_options(train, groups, names[0])
 
     resume = command("resume", commands.resume, "Carry a run on from its checkpoints.")
     add = resume.add_argument
     add("folder", metavar="DIR")
     add("--steps", type=_number, metavar="TOTAL", help="for each seed (default: as planned)")
     _add_sources(add)
-    _add_pace_options(resume)
+    _add_pace_options(add)
 
     add = command(
         "eval", commands.evaluate, "Score a run on the Gymnasium environment."
@@ -82,6 +92,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--seed", type=_number, metavar="FIRST", default=0, help="of the first reset (default: 0)")
     _add_sources(add)
     add("--time-limit", type=_number, metavar="N", help="cut episodes (default: if endless)")
+    _add_best(add)
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("watch", commands.watch, "Film a run's policy as a GIF.").add_argument
@@ -90,7 +101,15 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--out", metavar="FILE.gif", help="(default: watch.gif in DIR)")
     add("--episodes", type=_number, metavar="N", default=3, help="(default: 3)")
     add("--seed", type=_number, metavar="FIRST", default=0, help="of the first reset (default: 0)")
-    add("--index", type=_number, metavar="I", default=0, help="which of its seeds (default: 0)")
+    _add_best(add)
+    _add_index(add)
+
+    add = command("export", commands.export, "Write a run's policy as an ONNX file.").add_argument
+    add("folder", metavar="DIR")
+    add("--out", metavar="FILE.onnx", help="(default: policy.onnx in DIR)")
+    _add_sources(add)
+    _add_best(add)
+    _add_index(add)
 
     add = command("report", commands.report, "Sum up runs or studies on one page.").add_argument
     add("folders", metavar="DIR", nargs="+", help="a run, a study, or a folder that holds some")
@@ -104,14 +123,34 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--out", metavar="DIR", help="(default: the study's name, under runs/)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster")
 
-    command("list", commands.show_list, "Show the agents, tasks and presets.")
+    add = command("list", commands.show_list, "Show the agents and tasks.").add_argument
+    add("agent", metavar="AGENT", nargs="?", help="show this agent's presets instead")
 
     arguments, unknown = parser.parse_known_args(words or ["--help"])
     if unknown:
-        flags = re.findall(r"--[\w-]+", arguments.parser.format_help())
-        nearest = suggest(unknown[0].partition("=")[0], flags)
-        raise OptionError(f"Unknown argument {unknown[0]!r}.{nearest}")
+        flag = next((word for word in unknown if word.startswith("-")), unknown[0])
+        raise OptionError(f"Unknown argument {flag!r}.{_nearest(flag, arguments.parser)}")
     return arguments
+
+
+def _nearest(word: str, parser: argparse.ArgumentParser) -> str:
+    flags = re.findall(r"(?m)(?:^  |, )--([\w-]+)", parser.format_help())
+    names = {flag.replace("-", "_"): f"--{flag}" for flag in flags if flag != "help"}
+    typed = word.partition("=")[0].lstrip("-").replace("-", "_")
+    if typed in ("env", "env_id", "algo"):
+        return f" It takes no flag: see `{parser.prog} --help`."
+    if ours := our_names(typed, names):
+        return f" Here that is {' and '.join(names[name] for name in ours)}."
+    nearest = suggest(typed, names) and suggest(f"--{typed}", names.values())
+    return nearest or f" See `{parser.prog} --help`."
+
+
+def _add_best(add: Any) -> None:
+    add("--best", action="store_true", help="the policy that --keep-best kept, not the last")
+
+
+def _add_index(add: Any) -> None:
+    add("--index", type=_number, metavar="I", default=0, help="which of its seeds (default: 0)")
 
 
 def _add_sources(add: Any) -> None:
@@ -119,26 +158,26 @@ def _add_sources(add: Any) -> None:
     add("--agent", metavar="module:name", help="the agent, if the run has code of yours")
 
 
-def _add_pace_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _add_pace_options(add: Any) -> None:
     add("--workers", type=_number, metavar="N", help="processes for each seed's environments")
     add("--checkpoint-every", type=_number, metavar="SECONDS", default=30, help="(default: 30)")
     add("--tensorboard", action="store_true", help="also log to tensorboard/ in the run's folder")
 
 
-def _add_agent_options(parser: argparse.ArgumentParser, name: str) -> None:
+def _add_agent_options(parser: argparse.ArgumentParser, groups: Any, name: str) -> None:
     from tiers.core.options import named_agent, options_of
 
-    parser.epilog, source = None, named_agent(name)
-    group = parser.add_argument_group(
-        f"options of {name}", "A task's preset replaces these defaults: see `tiers list`."
-    )
+    source = named_agent(name)
+    parser.usage = f"tiers train {name} ENV [options]".replace("%", "%%")
+    parser.description = agent_help.opening(name)
+    parser.epilog = f"A task's preset replaces these defaults: see `tiers list {name}`."
+    parser.formatter_class = partial(argparse.RawDescriptionHelpFormatter, max_help_position=32)
     for item in options_of(source).values():
         default = item.default if isinstance(source, type) else getattr(source, item.name)
         shown = "" if default is MISSING or default is None else getattr(default, "name", default)
         about = item.about + f" (default: {shown})" * (str(shown) not in ("", "()"))
         try:
-            group.add_argument(
+            groups[agent_help.group_of(name, item.name)].add_argument(
                 "--" + item.name.replace("_", "-"),
                 help=about.replace("%", "%%"),
                 default=argparse.SUPPRESS,

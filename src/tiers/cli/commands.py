@@ -6,17 +6,19 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import tiers
 from tiers._system.stopping import STOP_SIGNALS, deadline_after
-from tiers.core.catalogue import AGENTS
+from tiers.core.catalogue import AGENTS, check_agent_name
 from tiers.errors import TiersError
 from tiers.presets import all_presets
 from tiers.tasks.registry import ROBOTS, TASKS, TWINS
@@ -41,7 +43,16 @@ def train(arguments: argparse.Namespace) -> None:
     given = {k.removeprefix(OPTION): v for k, v in vars(arguments).items() if k.startswith(OPTION)}
     agent = configured(source, {k: with_imports(known[k], v) for k, v in given.items()})
     out = Path(arguments.out) if arguments.out else _fresh_folder(arguments.agent, arguments.env)
-    names = ["steps", "seeds", "seed", "backend", "env_kwargs", "reuse", "reuse_levels"]
+    names = [
+        "steps",
+        "seeds",
+        "seed",
+        "backend",
+        "env_kwargs",
+        "reuse",
+        "reuse_levels",
+        "keep_best",
+    ]
     settings = {name: getattr(arguments, name) for name in names}
     _show_training(partial(tiers.train, agent, arguments.env, out=out, **settings), out, arguments)
 
@@ -92,6 +103,8 @@ def _show_training(work: Callable[..., Any], out: Path, arguments: argparse.Name
             print(f"Seed {seed} discovered", ", ".join(map(str, found)))
     _show_diagnosis(run)
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
+    if run.read_best():
+        print("Add --best for the policy that did best in the checks.")
 
 
 def _show_saved(out: Path, named: list[str]) -> None:
@@ -107,9 +120,36 @@ def _show_saved(out: Path, named: list[str]) -> None:
 def _show_diagnosis(run: Any) -> None:
     failing = {seed: said for i, seed in enumerate(run.seeds) if (said := run.diagnose(i))}
     for seed in list(failing)[:_SEEDS_DIAGNOSED]:
-        print(f"Seed {seed} is not succeeding yet:", *failing[seed], sep="\n  ")
+        print(f"Seed {seed} is not succeeding yet:", *map(_wrapped, failing[seed]), sep="\n")
     if more := list(failing)[_SEEDS_DIAGNOSED:]:
         print("Nor are seeds", ", ".join(map(str, more)))
+
+
+def _wrapped(text: str, first: str = "  ") -> str:
+    """Between words, and only on a terminal: elsewhere a line is better whole."""
+    width = shutil.get_terminal_size().columns - 1 if sys.stdout.isatty() else sys.maxsize
+    indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
+    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+
+def _load(arguments: argparse.Namespace) -> Any:
+    run = tiers.load(arguments.folder, _agent(arguments))
+    return run.best if arguments.best else run
+
+
+def check(arguments: argparse.Namespace) -> None:
+    from tiers.cli.examining import examine
+
+    with redirect_stdout(sys.stderr):
+        facts, faults, command = examine(arguments.env, arguments.env_kwargs)
+    print(arguments.env, *(_wrapped(x, f"  {name:14}") for name, x in facts.items()), sep="\n")
+    print("\nTo mend:" if faults else "\nNo fault found.", *map(_wrapped, faults), sep="\n")
+    print(f"\nTry first:\n  {command}")
+
+
+def export(arguments: argparse.Namespace) -> None:
+    settings = {"index": arguments.index, "env": arguments.env}
+    print("Saved", tiers.export(_load(arguments), arguments.out, **settings))
 
 
 def _fresh_folder(agent: str, env: str) -> Path:
@@ -123,8 +163,9 @@ def _fresh_folder(agent: str, env: str) -> Path:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    run = tiers.load(arguments.folder, _agent(arguments))
-    result = run.evaluate(arguments.episodes, arguments.seed, arguments.env, arguments.time_limit)
+    asked = arguments.episodes, arguments.seed, arguments.env, arguments.time_limit
+    with redirect_stdout(sys.stderr):  # What a simulator prints is no part of the result.
+        result = (run := _load(arguments)).evaluate(*asked)
     if arguments.json:
         print(json.dumps(result))
         return
@@ -134,38 +175,49 @@ def evaluate(arguments: argparse.Namespace) -> None:
     print(line("seed", "steps", "return", "success", "length"), *(f"{name:>14}" for name in more))
     for row in result["seeds"]:
         success = "unknown" if row["success"] is None else f"{row['success']:.0%}"
-        figures = f"{row['steps']:,}", f"{row['return']:.1f}", success, f"{row['length']:.1f}"
-        print(line(row["seed"], *figures), *(f"{row.get(name, 0):14.2f}" for name in more))
+        total = format(row["return"], ".1f" if abs(row["return"]) >= 10 else "#.3g")
+        figures = f"{row['steps']:,}", total, success, f"{row['length']:.1f}"
+        styles = {name: "14.0%" if name.startswith("met_") else "14.2f" for name in more}
+        print(line(row["seed"], *figures), *(format(row.get(x, 0), styles[x]) for x in more))
     # A policy is scored whatever has become of metrics.csv.
     with suppress(tiers.RunError):
         scores = [row.get("reached_target", row["success"]) for row in result["seeds"]]
-        if any(score is not None and score < 0.5 for score in scores):
+        scores += [x for row in result["seeds"] for k, x in row.items() if k.startswith("met_")]
+        if any(score is None or score < 0.5 for score in scores):
             _show_diagnosis(run)
 
 
 def show_list(arguments: argparse.Namespace) -> None:
-    print("Agents")
-    for name, (_, about) in AGENTS.items():
-        print(f"  {name:5} {about}")
-    print("\nCompiled tasks (any other Gymnasium id is stepped as it is)")
-    for name in [*TWINS, *TASKS]:
-        print(f"  {name}")
-    print("\nMuJoCo tasks (extra `mujoco`)", *ROBOTS, sep="\n  ")
-    print("\nPresets")
-    for preset in all_presets():
+    if arguments.agent:
+        return _show_presets(arguments.agent)
+    print("Agents", *(f"  {name:8}{about}" for name, (_, about) in AGENTS.items()), sep="\n")
+    tasks = {"Compiled tasks": [*TWINS, *TASKS], "MuJoCo tasks (extra `mujoco`)": [*ROBOTS]}
+    for title, names in tasks.items():
+        lines = textwrap.wrap("  ".join(names), 77, break_on_hyphens=False)
+        print(title, *lines, sep="\n  ")
+    print("Any other Gymnasium id works too: start with `tiers check ENV`.")
+    print("`tiers list AGENT` shows its presets.")
+
+
+def _show_presets(agent: str) -> None:
+    check_agent_name(agent)
+    presets = [preset for preset in all_presets() if preset.agent == agent]
+    for preset in presets:
         when = "".join(f", {name} {value}" for name, value in preset.when.items())
-        print(f"  {preset.agent} on {preset.env}{when}")
-        for name, value in ({"steps": preset.steps} | preset.options).items():
-            if value is not None:
-                print(f"      {name} = {json.dumps(value)}")
+        options = {"steps": preset.steps} | preset.options
+        shown = [
+            f"{k}={json.dumps(x, separators=(',', ':'))}"
+            for k, x in options.items()
+            if x is not None
+        ]
+        print(f"{agent} on {preset.env}{when}", _wrapped("  ".join(shown)), sep="\n")
+    if not presets:
+        print(f"{agent} has no presets.", "Its acting agent's apply." * (agent == "needs"))
 
 
 def watch(arguments: argparse.Namespace) -> None:
     settings = {name: getattr(arguments, name) for name in ("env", "episodes", "seed", "index")}
-    print(
-        "Saved",
-        tiers.watch(tiers.load(arguments.folder, _agent(arguments)), arguments.out, **settings),
-    )
+    print("Saved", tiers.watch(_load(arguments), arguments.out, **settings))
 
 
 def report(arguments: argparse.Namespace) -> None:

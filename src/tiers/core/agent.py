@@ -113,6 +113,11 @@ class Agent(Configured, ABC):
         return settled(replace(self, spec=task.spec, **self.resolved(task)))
 
 
+def signals_read(agent: Agent) -> tuple[str, ...]:
+    """Its own, and then the task's others, which are only reported."""
+    return tuple(dict.fromkeys([*agent.signal_names, *agent.spec.signals]))
+
+
 def whole_rollouts(agent: Agent, steps: int) -> int:
     """Rounded up to a rollout of every environment."""
     rollout = agent.envs * agent.rollout

@@ -40,6 +40,8 @@ class JaxEnv(ABC):
     subgoals: Sequence[Any] | None = None
     # A name for each entry of an observation's `wanted` and `done`.
     task_names: Sequence[str] | None = None
+    # The entries of its info that are needs, which are then reported for any agent.
+    signal_names: Sequence[str] = ()
 
     @abstractmethod
     def reset(self, key: Array) -> Any:

@@ -54,11 +54,12 @@ class Guide(NamedTuple):
     """What the diagnosis knows of an agent, whose metrics may have `reached_L` and `held_L`."""
 
     depth: int = 1  # levels that each pursue a goal
-    # What to try for: unseen, unreached, held, pinned_lower, pinned_upper and stalled.
+    # What to try for: unseen, unreached, held, pinned_lower, pinned_upper, stalled and unrewarded.
     hints: Mapping[str, str] = {}
     value_bounds: Sequence[Sequence[float]] = ()  # of `value_L`, from level 0 up
     success_metric: str = "success"
     symptoms: Sequence[Symptom] = ()  # The first that shows is the diagnosis.
+    needs: Sequence[tuple[str, float]] = ()  # in order, each with its slack
 
 
 class Diagnosed:

@@ -50,7 +50,7 @@ class GymnasiumAdapter(gymnasium.Env):
         self.action_space = deepcopy(self.jax_env.action_space)
         self.goal_space = self.jax_env.goal_space
         self.subgoals, self.task_names = self.jax_env.subgoals, self.jax_env.task_names
-        self.render_mode = render_mode
+        self.signal_names, self.render_mode = self.jax_env.signal_names, render_mode
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -94,6 +95,7 @@ def _kind(value: Any) -> str:
 
 def _trial(env: gymnasium.Env, spec: Spec) -> np.ndarray:
     """Rows of an observation and a reward. Empty if it fails, as training will show."""
+    spec = replace(spec, observations=spec.observations.without_text)
     generator, began, rows = np.random.default_rng(0), time.perf_counter(), []
     weights, decode = (
         generator.uniform(0.5, 1.5, spec.observations.numbered.size),

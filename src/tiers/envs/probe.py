@@ -9,9 +9,10 @@ import gymnasium
 import numpy as np
 
 from tiers.envs import stepping
+from tiers.envs.conventions import seeded_actions
 from tiers.envs.goal_tests import GoalTest, flat, goal_test_of, moved
 from tiers.errors import TaskError
-from tiers.spaces.observations import Observations, mission_keys
+from tiers.spaces.observations import Observations
 from tiers.spaces.spec import Spec
 
 # Steps after each reset. Starts and goals show most of a goal space, and a few walks the rest.
@@ -30,7 +31,7 @@ class Probe(NamedTuple):
 
 def probe(env: gymnasium.Env, layout: Observations) -> Probe:
     """The same environment always gives the same result."""
-    actions, seen, starts = _seeded_actions(env), [], []
+    actions, seen, starts = seeded_actions(env), [], []
     for seed, steps in enumerate(_WALKS, _FIRST_SEED):
         seen.append(layout.flatten(start := stepping.reset(env, seed)))
         starts.append(deepcopy(start))
@@ -72,7 +73,7 @@ def _box_within(test: GoalTest, desired: Any, info: Any) -> np.ndarray:
 
 
 def seconds_a_step(env: gymnasium.Env) -> float:
-    actions, times = _seeded_actions(env), []
+    actions, times = seeded_actions(env), []
     stepping.reset(env, _FIRST_SEED)
     for _ in range(5):
         action, began = actions.sample(), time.perf_counter()
@@ -135,27 +136,3 @@ def goal_spread(env: gymnasium.Env, layout: Observations) -> tuple[float, ...]:
     starts = np.array([layout.flatten(stepping.reset(env, s)) for s in stepping.SEEDS[:16]], float)
     spread = np.sqrt(np.mean((starts[:, desired] - starts[:, achieved]) ** 2, 0))
     return tuple(np.nan_to_num(spread, posinf=0).tolist())
-
-
-def check_mission(env: gymnasium.Env) -> None:
-    """Text is left out, which loses nothing only if it never changes."""
-    for key in mission_keys(env.observation_space):
-        actions = _seeded_actions(env)
-        texts = {stepping.reset(env, seed)[key] for seed in stepping.SEEDS[:20]}
-        for _ in range(20):
-            observation, _, terminated, truncated, _ = stepping.step(env, actions.sample())
-            texts.add(observation[key])
-            if terminated or truncated:
-                break
-        if len(texts) > 1:
-            raise TaskError(
-                f"The observation's {key!r} is text that changes. Encode it with "
-                "minigrid.wrappers.DictObservationSpaceWrapper, or drop it with "
-                "gymnasium.wrappers.FilterObservation."
-            )
-
-
-def _seeded_actions(env: gymnasium.Env) -> gymnasium.Space:
-    actions = deepcopy(env.action_space)
-    actions.seed(0)
-    return actions

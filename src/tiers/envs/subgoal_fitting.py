@@ -14,6 +14,7 @@ def fit_subgoals(given: Subgoals | None, task: Task) -> Subgoals:
     layout = task.spec.observations.numbered
     subgoals = given or as_subgoals(_states(task) if task.subgoals is None else task.subgoals)
     bounds = observation_bounds(task.observation_space, numbered=True)
+    bounds = np.c_[bounds, np.tile([[-np.inf], [np.inf]], layout.size - bounds.shape[1])]
     whole = np.array(States(layout).shape) > 0
     for subgoal in subgoals:
         columns, low, high = boxes(subgoal, layout)

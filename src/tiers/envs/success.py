@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.classic_control import Continuous_MountainCarEnv, MountainCarEnv
 
+from tiers.envs.conventions import is_minigrid
 from tiers.envs.goal_tests import GoalTest, goal_test_of, has_goal
 from tiers.errors import TaskError
 
@@ -21,9 +22,7 @@ class SuccessReader:
     def __init__(self, env: gymnasium.Env) -> None:
         self._env, self._bare = env, env.unwrapped
         self._is_car = isinstance(self._bare, Continuous_MountainCarEnv | MountainCarEnv)
-        self._pays_to_succeed = any(
-            kind.__module__.startswith("minigrid.") for kind in type(self._bare).__mro__
-        )
+        self._pays_to_succeed = is_minigrid(env)
         self._tries = _EPISODES_ASKED * has_goal(env.observation_space)
         self._test: GoalTest | None = None
         self._start: Any = None

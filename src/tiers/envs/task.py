@@ -11,10 +11,11 @@ import numpy as np
 from tiers.core.env import JaxEnv
 from tiers.envs import stepping
 from tiers.envs.adapter import GymnasiumAdapter, build
+from tiers.envs.conventions import with_conventions
 from tiers.envs.identity import Identity, as_made, identify
 from tiers.envs.info_goals import with_info_goal
 from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
-from tiers.envs.probe import Probe, check_mission, goal_spread, probe, walks
+from tiers.envs.probe import Probe, goal_spread, probe, walks
 from tiers.envs.wrappers import (
     attribute,
     is_as_released,
@@ -108,7 +109,7 @@ def describe(
         ):
             same = time_limit_of(env) == bare.jax_env.time_limit
             compiled = bare.jax_env if same and (compiled_anyway or not arguments) else None
-        check_mission(env)
+        spec = with_conventions(spec, env)
         bundled = released and registered in TASKS | ROBOTS and not own_wrappers(env)
         if not bundled:
             spec = replace(spec, goal_spread=goal_spread(env, spec.observations))

@@ -14,6 +14,13 @@ from tiers._system.trees import typed_like
 from tiers.core.agent import Mean
 
 
+class Mix(NamedTuple):
+    """How an agent within `Needs` is to weigh its objectives."""
+
+    shares: Array  # of the reward, and then of each need
+    pressing: Array  # flags the needs that count in full, however little is left to gain
+
+
 class Transitions(NamedTuple):
     """A batch for a learner of continuous actions."""
 

@@ -16,6 +16,11 @@ from tiers.networks.adapters import build_network
 from tiers.networks.distributions import DISTRIBUTIONS, Distribution
 from tiers.networks.mlp import MLP
 
+# Among ranked needs the best action changes with their weights, so none may die out. Unlike
+# entropy, the mean log probability still pulls at an action that nearly has.
+# It fades, since noise hides a best way that has no room to spare.
+_BARRIER, _BARRIER_UPDATES = 0.05, 4000
+
 
 class Samples(NamedTuple):
     inputs: Array
@@ -23,6 +28,7 @@ class Samples(NamedTuple):
     log_probability: Array  # under the policy that acted
     advantage: Array
     target: Array  # for the critic
+    weight: Any = None  # 0 for a row to leave out
 
 
 def advantages(errors: Array, decay: Array) -> Array:
@@ -50,6 +56,7 @@ class PPOLearner(Learner):
     value_weight: float
     entropy_weight: float
     largest_gradient: float
+    objectives: int = 1  # each of which has a value
 
     @cached_property
     def _actor(self) -> Any:
@@ -58,7 +65,7 @@ class PPOLearner(Learner):
 
     @cached_property
     def _critic(self) -> Any:
-        return build_network(self.critic, self.inputs, 1)
+        return build_network(self.critic, self.inputs, self.objectives)
 
     @property
     def _deviations(self) -> int:
@@ -84,22 +91,29 @@ class PPOLearner(Learner):
         return DISTRIBUTIONS[self.distribution](jnp.concatenate(outputs, axis=1))
 
     def value(self, weights: Any, inputs: Array) -> Array:
-        return self._critic(self._split(weights)[2], inputs)[:, 0]
+        return self._critic(self._split(weights)[2], inputs)
 
-    def loss(self, weights: Any, batch: Samples) -> tuple[Array, dict[str, Array]]:
-        policy = self.policy(weights, batch.inputs)
+    def loss(
+        self, weights: Any, batch: Samples, updates: Any = 0
+    ) -> tuple[Array, dict[str, Array]]:
+        policy: Any = self.policy(weights, batch.inputs)
         ratio = jnp.exp(policy.log_probability(batch.action) - batch.log_probability)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
-        error = jnp.mean((self.value(weights, batch.inputs) - batch.target) ** 2)
+        errors = (self.value(weights, batch.inputs) - batch.target) ** 2
+        error = jnp.mean(errors if batch.weight is None else errors * batch.weight[:, None])
         entropy = policy.entropy().mean()
         loss = self.value_weight * error - gain - self.entropy_weight * entropy
+        if self.objectives > 1 and self.distribution == "categorical":
+            loss -= _BARRIER / (1 + (updates / _BARRIER_UPDATES) ** 2) * policy.logs.mean()
         return loss, dict(
             zip(self.metrics, (error, entropy, (ratio != clipped).mean()), strict=True)
         )
 
     def update(self, state: NetworkState, batch: Samples, key: Array) -> tuple[NetworkState, Any]:
-        gradient, metrics = jax.grad(self.loss, has_aux=True)(state.network.weights, batch)
+        gradient, metrics = jax.grad(self.loss, has_aux=True)(
+            state.network.weights, batch, state.updates
+        )
         excess = jnp.maximum(optax.tree.norm(gradient) / self.largest_gradient, 1)
         return self.optimizer.update(state, jax.tree.map(lambda x: x / excess, gradient)), metrics
 

@@ -111,6 +111,10 @@ class TD3Learner(Learner):
         outputs = jnp.stack([self._critic(take(critics, i), both)[:, 0] for i in range(count)])
         return -jax.nn.sigmoid(outputs + _STARTING_LOGIT) if self.squashed else outputs
 
+    def worth(self, critics: Any, batch: Any, action: Array) -> Array:
+        """What the actor climbs."""
+        return self.value(critics, batch.inputs, action, 1)
+
     def update(
         self, state: TD3State, batch: Transitions, key: Array, used: Any = 1
     ) -> tuple[TD3State, dict[str, Array]]:
@@ -127,7 +131,7 @@ class TD3Learner(Learner):
 
         def actor_loss(actor: Any) -> Array:
             raw = self._actor(actor, batch.inputs)
-            value = self.value(critics.weights, batch.inputs, jnp.tanh(raw) * used, 1)
+            value = self.worth(critics.weights, batch, jnp.tanh(raw) * used)
             # Penalised before the tanh, where a saturated actor still feels the pull.
             return self.action_penalty * jnp.mean(raw**2) - value.mean()
 

@@ -14,6 +14,7 @@ import gymnasium
 import numpy as np
 
 from tiers.errors import RunError, log
+from tiers.runs.diagnosis import diagnose
 from tiers.runs.run import Run
 from tiers.runs.summary import Summary
 from tiers.studies.conducting import MANIFEST
@@ -45,6 +46,10 @@ class Seed:
     @property
     def seconds(self) -> float:
         return self.result.get("seconds", self.rows[-1]["seconds"] if self.rows else 0)
+
+    @cached_property
+    def findings(self) -> list[str]:
+        return diagnose(self.run.guide, self.rows) if self.run else []
 
     def training_curve(self, name: str) -> Curve:
         """A metric while exploring. An episode's figures weigh by the episodes in their row."""
@@ -103,6 +108,12 @@ class Arena:
     @property
     def seeds(self) -> list[Seed]:
         return [seed for group in self.groups for seed in group.seeds]
+
+    @cached_property
+    def needs(self) -> list[str]:
+        """As columns: `met_NAME`."""
+        rows = (x for seed in self.seeds for x in (seed.result.get("score", {}), *seed.rows[:1]))
+        return [*dict.fromkeys(name for row in rows for name in row if name.startswith("met_"))]
 
     @cached_property
     def measure(self) -> str:
@@ -198,7 +209,7 @@ def _study_seed(out: Path, number: int, place: str, request: list[int]) -> Seed:
 def _grouped(runs: list[Summary]) -> list[Group]:
     """A label has the agent, and what sets its runs apart from the same agent's others."""
     options: list[dict[str, Any]] = [
-        run.options | {"steps": run.steps, "reused": run.origin.reused} for run in runs
+        _opened(run.options) | {"steps": run.steps, "reused": run.origin.reused} for run in runs
     ]
     values: dict[tuple[str, str], set[str]] = {}
     for own in options:
@@ -217,6 +228,19 @@ def _grouped(runs: list[Summary]) -> list[Group]:
                     log.warning("Seed %d of %s comes twice, and counts once.", seed.seed, label)
                     break
     return [Group(label, list(seeds.values())) for label, seeds in groups.items()]
+
+
+def _opened(options: dict[str, Any]) -> dict[str, Any]:
+    """The options of an agent within stand beside the rest, so that only what differs shows."""
+    opened = {}
+    for name, value in options.items():
+        if isinstance(value, dict) and "agent" in value:
+            inner = _opened(value)
+            opened[name] = inner.pop("agent")
+            opened |= {f"{name}.{key}": x for key, x in inner.items()}
+        else:
+            opened[name] = value
+    return opened
 
 
 def _without_times(seed: Seed) -> list[dict[str, Any]]:

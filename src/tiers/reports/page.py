@@ -20,8 +20,10 @@ td { white-space: nowrap }
 tr > :first-child { text-align: left; padding-left: 0; white-space: normal; min-width: 7rem }
 .figures { display: grid; gap: 0.5rem 1rem; align-items: start; margin-top: 0.8rem;
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 400px), 1fr)) }
-.main { grid-template-columns: repeat(auto-fill, minmax(min(100%, 560px), 1fr)) }
-img { width: 100%; height: auto }
+.main { grid-template-columns: repeat(auto-fill, minmax(min(100%, 480px), 560px)) }
+img { width: 100%; max-width: 560px; height: auto }
+img.film { width: auto; max-width: 100% }
+.answer { font-size: 1.15rem; color: inherit }
 summary { cursor: pointer; color: #0b5c94; margin-top: 0.5rem }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -50,6 +52,16 @@ def gallery(figures: Iterable[Figure], kind: str = "") -> Markup:
         return tag("img", src=source, alt=figure.get_suptitle())
 
     return tag("div", *map(image, figures), class_=f"figures {kind}")
+
+
+def film(gif: bytes, caption: str) -> Markup:
+    source = "data:image/gif;base64," + base64.b64encode(gif).decode()
+    return tag("div", tag("p", caption), tag("img", src=source, alt=caption, class_="film"))
+
+
+def framed(document: str) -> str:
+    """For a notebook, whose own style it must not change."""
+    return tag("iframe", srcdoc=document, style="width: 100%; height: 40rem; border: 0")
 
 
 def document(title: str, body: Iterable[Markup]) -> str:

@@ -8,6 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
+from rich.table import Column
 
 from tiers.runs.diagnosis import reached_by_level
 from tiers.training.train import Progress
@@ -22,7 +23,7 @@ class ProgressBar:
         self._console = Console(stderr=True, highlight=False)
         self._bar = Bar(
             BarColumn(bar_width=16),
-            TextColumn("{task.description}"),
+            TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
             console=self._console,
             refresh_per_second=4,
             redirect_stdout=False,
@@ -30,6 +31,8 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("starting", total=None)
         self._latest: dict[str, dict[int, float]] = {}
+        self._steps: dict[int, int] = {}
+        self._gained = 0  # steps of all seeds, between their reports
         self._first: tuple[float, float] | None = None
         self._shown_at, self._shown_tenths = time.monotonic(), 0
 
@@ -47,6 +50,8 @@ class ProgressBar:
         for name, value in progress.metrics.items():
             if value is not None:
                 self._latest.setdefault(name, {})[progress.seed] = value
+        self._gained += progress.steps - self._steps.get(progress.seed, progress.steps)
+        self._steps[progress.seed] = progress.steps
         # Timed from the first report, so that compiling does not count towards the pace.
         self._first = self._first or (now, progress.done)
         # A line takes every seed's figures, so one for each report would cost the square of seeds.
@@ -57,11 +62,14 @@ class ProgressBar:
         self._shown_at, self._shown_tenths = now, tenths
 
         began, done_then = self._first
+        speed = ""
         left = "0:00:00" if progress.done == 1 else "-:--:--"
         if progress.done > done_then:
             pace = (now - began) / (progress.done - done_then)
             left = str(timedelta(seconds=round(pace * (1 - progress.done))))
-        line = f"{progress.done:4.0%}  {left} left  {self._figures()}"
+            speed = f"{self._gained / (now - began):,.0f} steps/s  " if now > began else ""
+        steps = round(fmean(self._steps.values()))
+        line = f"{progress.done:4.0%}  step {steps:,}  {speed}{left} left  {self._figures()}"
         if live:
             self._bar.update(self._task, description=line, completed=progress.done, total=1)
         else:
@@ -77,6 +85,7 @@ class ProgressBar:
             figures.append(f"success {means['success']:4.0%}")
         elif "return" in means:
             figures.append(f"return {means['return']:.1f}")
-        if reached := [f"{share:.0%}" for share in reached_by_level(means)]:
-            figures.append("reached by level " + " ".join(reached))
+        figures += [f"{k[4:]} met {x:.0%}" for k, x in means.items() if k.startswith("met_")]
+        if reached := [f"L{i} {share:.0%}" for i, share in enumerate(reached_by_level(means))]:
+            figures.append("goals reached: " + ", ".join(reached))
         return "  ".join(figures)

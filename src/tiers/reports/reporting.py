@@ -19,7 +19,8 @@ from tiers.reports import charts, page, tables
 from tiers.reports.groups import Arena, Group, gather
 from tiers.reports.page import Markup, tag
 from tiers.reports.panels import panels
-from tiers.runs.diagnosis import diagnose
+from tiers.reports.video import film_of
+from tiers.runs.diagnosis import unmet_needs
 from tiers.runs.folder import blame, replace_file
 from tiers.runs.run import Run
 from tiers.studies.conducting import conduct
@@ -79,11 +80,20 @@ class Report:
     def save(self, path: str | Path) -> None:
         """One HTML file that needs nothing else."""
         path = _checked_page(path)
-        with _style():
-            body = [tag("p", _METHOD), *(x for s in self._sections for x in _markup(s))]
+        document = self._document()
         with blame("write", path):
             path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, page.document(self.title, body).encode())
+        replace_file(path, document.encode())
+
+    def _repr_html_(self) -> str:
+        return page.framed(self._document())
+
+    def _document(self) -> str:
+        body = [tag("p", tables.answer(arena), class_="answer") for arena in self._arenas]
+        is_alone = sum(len(arena.groups) for arena in self._arenas) == 1
+        with _style():
+            body += [x for section in self._sections for x in _markup(section, is_alone)]
+        return page.document(self.title, [*body, tag("h2", "Method"), tag("p", _METHOD)])
 
     def save_figures(self, folder: str | Path, format: str = "png") -> None:
         known_names("A figure's format cannot be", [format], ["png", "svg"])
@@ -172,7 +182,7 @@ def _curves(arena: Arena) -> Iterator[Figure]:
             yield figure
 
 
-def _markup(section: _Section) -> Iterator[Markup]:
+def _markup(section: _Section, is_alone: bool) -> Iterator[Markup]:
     arena = section.arena
     scored = any("score" in seed.result for seed in arena.seeds)
     yield tag("h2", arena.name)
@@ -190,12 +200,15 @@ def _markup(section: _Section) -> Iterator[Markup]:
         yield tag(
             "p",
             f"The chance that a seed of the row ends with more {arena.measure} than a seed of the "
-            "column. Ties count as half.",
+            f"column. Ties count as half, and settings with under {tables.FEWEST_COMPARED} seeds "
+            "are left out.",
         )
         yield page.table(rows)
     for group in arena.groups:
         yield tag("h3", group.label)
         yield from _group_markup(arena, group)
+        if film := film_of(group, is_alone):
+            yield page.film(*film)
         yield page.gallery(section.details.get(group.label, ()))
 
 
@@ -205,10 +218,9 @@ def _group_markup(arena: Arena, group: Group) -> Iterator[Markup]:
         score = None if seed.fault else seed.final(arena.measure)
         shown = "none" if score is None else format(score, tables.style_of(arena.measure, [score]))
         rows.append({"Seed": str(seed.seed), "Steps": f"{seed.steps:,}", "Score": shown})
-        failing = score is not None and score < (arena.threshold or score)
-        said = seed.fault or (
-            failing and seed.run and " ".join(diagnose(seed.run.guide, seed.rows))
-        )
+        passes = None not in (score, arena.threshold) and score >= arena.threshold  # type: ignore[operator]
+        findings = unmet_needs(seed.run.guide, seed.rows) if passes and seed.run else seed.findings
+        said = seed.fault or " ".join(findings)
         remarks += [tag("li", f"Seed {seed.seed}: {said}")] * bool(said)
     yield tag("ul", *remarks)
     yield tag("details", tag("summary", "Every seed"), page.table(rows))

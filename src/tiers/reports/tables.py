@@ -12,7 +12,7 @@ from tiers.reports.groups import Arena, Group
 from tiers.reports.statistics import chance_of_beating, estimate
 
 Row = dict[str, Any]
-_MOST_COMPARED = 12
+_MOST_COMPARED, FEWEST_COMPARED = 12, 3
 
 
 def seed_rows(arena: Arena) -> list[Row]:
@@ -22,7 +22,9 @@ def seed_rows(arena: Arena) -> list[Row]:
             row: Row = {"env": arena.name, "agent": group.label, "seed": seed.seed}
             row |= {"steps": seed.steps, "status": "failed" if seed.fault else "done"}
             sound, (_, curve) = not seed.fault, seed.curve(arena.measure)
-            names = dict.fromkeys(["return", "success", "length", *seed.result.get("score", ())])
+            names = dict.fromkeys(
+                ["return", "success", "length", *seed.result.get("score", ()), *arena.needs]
+            )
             row |= {name: seed.final(name) if sound else None for name in names if name not in row}
             row["area"] = fmean(curve) if sound and len(curve) else None
             row["steps_to_threshold"] = None
@@ -61,6 +63,7 @@ def _summary(arena: Arena, group: Group) -> dict[str, str]:
         measure.capitalize(): middle(measure)
         for measure in dict.fromkeys([arena.measure, "return"])
     }
+    row |= {f"{name.removeprefix('met_')} met": middle(name) for name in arena.needs}
     failed = len(group.seeds) - len(group.sound)
     faults = [f"{failed} did not finish"] * bool(failed)
     if (threshold := arena.threshold) is not None:
@@ -69,6 +72,8 @@ def _summary(arena: Arena, group: Group) -> dict[str, str]:
         row[f"Steps to {shown}"] = format(estimate(steps, np.median), ",.0f")
         below = len(group.sound) - sum(score >= threshold for score in group.finals(arena.measure))
         faults += [f"{below} below {shown}"] * bool(below)
+    elif stuck := sum(bool(x.run and not x.run.guide.needs and x.findings) for x in group.sound):
+        faults.append(f"{stuck} not learning")
     if cut := sum("cut" in seed.result.get("score", ()) for seed in group.sound):
         faults.append(f"{cut} with endless episodes cut")
     row["Failed seeds"] = ", ".join(faults) or "0"
@@ -76,14 +81,38 @@ def _summary(arena: Arena, group: Group) -> dict[str, str]:
 
 
 def style_of(measure: str, scores: list[float]) -> str:
-    if measure == "success":
+    if measure == "success" or measure.startswith("met_"):
         return ".0%"
     return ",.1f" if max(map(abs, scores)) >= 10 else ".3g"
 
 
+def answer(arena: Arena) -> str:
+    """The result in a sentence."""
+    measure = arena.measure
+    scores = {g.label: finals for g in arena.groups if (finals := g.finals(measure))}
+    if not scores:
+        return f"On {arena.name}, no seed has a score yet."
+    middles = {label: estimate(finals) for label, finals in scores.items()}
+    best, *others = sorted(scores, key=lambda label: -middles[label].value)
+    style, seeds = style_of(measure, scores[best]), len(scores[best])
+    said = f"On {arena.name}, {best} ends with a {measure}{' rate' * (measure == 'success')} of "
+    said += f"{middles[best].value:{style}}, over {seeds} seed{'s' * (seeds > 1)}"
+    if not others:
+        return f"{said}."
+    second = others[0]
+    if min(seeds, len(scores[second])) < FEWEST_COMPARED:
+        verdict = "that is too few seeds to say which is better"
+    elif middles[best].low > middles[second].high:
+        verdict = "their intervals do not overlap"
+    else:
+        verdict = "their intervals overlap, so neither is clearly better"
+    return f"{said}. Next is {second}, with {middles[second].value:{style}}: {verdict}."
+
+
 def comparison(arena: Arena) -> list[dict[str, str]]:
     """The chance that a seed of each row's setting ends above one of each column's."""
-    scores = {g.label: finals for g in arena.groups if (finals := g.finals(arena.measure))}
+    scores = {group.label: group.finals(arena.measure) for group in arena.groups}
+    scores = {label: finals for label, finals in scores.items() if len(finals) >= FEWEST_COMPARED}
     best = sorted(scores, key=lambda label: -fmean(scores[label]))[:_MOST_COMPARED]
     labels = [label for label in scores if label in best]
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count, cycle
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,21 @@ from tiers.envs.adapter import GymnasiumAdapter, build
 from tiers.envs.opening import EnvLike
 from tiers.envs.wrappers import is_as_released
 from tiers.errors import OptionError, TaskError
+from tiers.reports.groups import Group
 from tiers.runs.evaluation import step_limit
 from tiers.runs.folder import blame, replace_file
 from tiers.runs.policy import Policy
 from tiers.runs.run import LARGEST_SEED, Run, load
 from tiers.spaces.goals import Goal
 from tiers.tasks.palette import GOAL_COLOURS, LINE_STYLES
-from tiers.tasks.registry import TWINS
+from tiers.tasks.registry import COMPILED, TWINS
 
 _MOST_FRAMES, _NARROWEST, _WIDEST, _LINE = 240, 360, 520, 19
+_USUAL_NAME, _FRAMES_IN_A_REPORT = "watch.gif", 50
 
-# From what each level is pursuing, as a name or as an observation, to a picture.
-Painter = Callable[[list[Any]], Image.Image]
+# From what each level is pursuing, as a name or as an observation, to a picture
+# and the levels that are marked in it.
+Painter = Callable[[list[Any]], tuple[Image.Image, list[int]]]
 
 
 def watch(
@@ -49,9 +53,33 @@ def watch(
     run = run if isinstance(run, Run) else load(run)
     episodes = whole_number("episodes", episodes, 1, 20)
     seed = whole_number("seed", seed, 0, LARGEST_SEED)
-    path = (run.folder or Path()) / "watch.gif" if out is None else Path(out).expanduser()
+    path = (run.folder or Path()) / _USUAL_NAME if out is None else Path(out).expanduser()
     if path.suffix.lower() != ".gif":
         raise OptionError(f"The film is a GIF, so its name must end in .gif, not {path.name!r}.")
+    gif = _gif(run, env, range(seed, seed + episodes), index, _MOST_FRAMES)
+    with blame("write", path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, gif)
+    return path
+
+
+def film_of(group: Group, may_make: bool) -> tuple[bytes, str] | None:
+    """For a report: a run's watch.gif and its caption, or a new film where that is quick."""
+    runs = [seed.run for seed in group.seeds if seed.run]
+    for path in (run.folder / _USUAL_NAME for run in runs if run.folder):
+        with suppress(OSError), Image.open(path) as film:
+            return path.read_bytes(), film.info.get("comment", b"").decode(errors="replace")
+    if may_make and runs and (run := runs[0].run) and run.trained and run.origin.env_id in COMPILED:
+        with suppress(TaskError):
+            return _gif(run, None, range(1), 0, _FRAMES_IN_A_REPORT), _caption(run, 0)
+    return None
+
+
+def _caption(run: Run, index: int) -> str:
+    return f"The policy of seed {run.seeds[index]}, after {run.trained[index].steps:,} steps."
+
+
+def _gif(run: Run, env: EnvLike | None, seeds: range, index: int, most: int) -> bytes:
     choose_opengl()
     with run.opener(env)() as opened:
         run.check_spaces(opened)
@@ -61,8 +89,8 @@ def watch(
         paint, frames, durations = _painter(opened), [], []
         policy, limit = run.policy(index), step_limit(run.agent, run.trained[index], opened)
         try:
-            for episode in range(episodes):
-                film = _film(policy, opened, seed + episode, limit, paint, _MOST_FRAMES // episodes)
+            for seed in seeds:
+                film = _film(policy, opened, seed, limit, paint, most // len(seeds))
                 frames += film
                 durations += [int(np.clip(4000 / len(film), 40, 300))] * (len(film) - 1) + [900]
         except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
@@ -77,11 +105,9 @@ def watch(
         append_images=frames[1:],
         duration=durations,
         loop=0,
+        comment=_caption(run, index),
     )
-    with blame("write", path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path, gif.getvalue())
-    return path
+    return gif.getvalue()
 
 
 def _film(
@@ -99,8 +125,9 @@ def _film(
             marks = [
                 _as_observation(agent, level, goal, now) for level, goal in enumerate(subgoals)
             ]
-            picture = _with_sketch(paint(marks), policy.sketch)
-            frames.append(_captioned(picture, policy, f"step {step}   return {total:.4g}"))
+            picture, marked = paint(marks)
+            status = f"step {step}   return {total:.4g}"
+            frames.append(_captioned(_with_sketch(picture, policy.sketch), policy, status, marked))
         if ended:
             break
         if len(frames) > most and len(frames) % 2:
@@ -131,21 +158,24 @@ def _painter(env: gymnasium.Env) -> Painter:
     # A twin draws Gymnasium's own state, so that no pygame is needed.
     artist = bare.jax_env if isinstance(bare, GymnasiumAdapter) else (t := _twin(env)) and build(t)
 
-    def with_rings(marks: list[Any]) -> Image.Image:
+    def with_rings(marks: list[Any]) -> tuple[Image.Image, list[int]]:
         assert artist
-        picture = Image.fromarray(artist.render(bare.state))
+        picture, marked = Image.fromarray(artist.render(bare.state)), []
         for level, goal in reversed(list(enumerate(marks))):
             if (place := artist.locate(bare.state, goal)) is not None:
                 ring = place[::-1], 12 + 4 * level
                 ImageDraw.Draw(picture).circle(*ring, outline=_colour(level, len(marks)), width=3)
-        return picture
+                marked.append(level)
+        return picture, marked
 
-    def own(marks: list[Any]) -> Image.Image:
+    def own(marks: list[Any]) -> tuple[Image.Image, list[int]]:
+        marked = []
         if isinstance(getattr(bare, "subgoal_space", None), Goal) and hasattr(bare, "mark"):
-            bare.mark([mark for mark in marks if not isinstance(mark, str)])
+            marked = [level for level, mark in enumerate(marks) if not isinstance(mark, str)]
+            bare.mark([marks[level] for level in marked])
         if not isinstance(frame := env.render(), np.ndarray):
             raise NotImplementedError("it returns no picture.")
-        return Image.fromarray(frame).convert("RGB")
+        return Image.fromarray(frame).convert("RGB"), marked
 
     return with_rings if artist else own
 
@@ -173,7 +203,7 @@ def _with_sketch(picture: Image.Image, sketch: Lines | None) -> Image.Image:
     return both
 
 
-def _captioned(picture: Image.Image, policy: Policy, status: str) -> Image.Image:
+def _captioned(picture: Image.Image, policy: Policy, status: str, marked: list[int]) -> Image.Image:
     subgoals, width = policy.subgoals, max(picture.width, _NARROWEST)
     frame = Image.new("RGB", (width, picture.height + _LINE * (1 + len(subgoals)) + 8), "white")
     frame.paste(picture, ((width - picture.width) // 2, 0))
@@ -183,6 +213,7 @@ def _captioned(picture: Image.Image, policy: Policy, status: str) -> Image.Image
     for level, goal in enumerate(subgoals):
         top = picture.height + 4 + _LINE * (len(subgoals) - level)
         shown = goal if isinstance(goal, str) else ", ".join(f"{x:.3g}" for x in np.ravel(goal))
-        draw.circle((14, top + 8), 6, outline=_colour(level, len(subgoals)), width=3)
-        draw.text((28, top), f"level {level} pursues {shown}", "black", font)
+        if level in marked:
+            draw.circle((14, top + 8), 6, outline=_colour(level, len(subgoals)), width=3)
+        draw.text((28 if marked else 8, top), f"level {level} pursues {shown}", "black", font)
     return frame.quantize(128, Image.Quantize.FASTOCTREE)

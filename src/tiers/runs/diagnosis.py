@@ -1,19 +1,35 @@
 """Telling a run that is broken from one that is still learning, by its metrics."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from tiers.core.protocols import Guide, Symptom
 from tiers.runs.folder import Row
 
 _SOLVED, _RISING = 0.5, 0.1
 _SELDOM, _MOSTLY = 0.1, 0.5
-_NEAR_BOUND = 0.03
+_NEAR_BOUND, _ALLOWANCE, _FEWEST_ROWS = 0.03, 0.1, 8
+_NOVELTY = "paying for what is new, with `tiers train needs ENV --signals novelty`"
 
 
 def diagnose(guide: Guide, rows: list[Row]) -> list[str]:
     """What is wrong with one seed, level by level, and what to try. Empty if nothing is."""
-    return alarms(guide, rows[-1:]) + _of_failure(guide, rows)
+    return alarms(guide, rows[-1:]) + _of_failure(guide, rows) + unmet_needs(guide, rows)
+
+
+def unmet_needs(guide: Guide, rows: list[Row]) -> list[str]:
+    late, findings = rows[-max(len(rows) // 4, 1) :], []
+    at_edge: list[str] = []
+    for name, slack in guide.needs:
+        if (met := _mean(late, f"met_{name}")) is not None and met < 1 - slack - _ALLOWANCE:
+            cause = "No higher need is in its way. Try more steps, or a signal that fades gradually"
+            if at_edge:
+                cause = f"{at_edge[-1]!r} is higher and at its edge, so is likely in its way"
+            findings.append(f"The need {name!r} is met in {met:.0%} of episodes. {cause}.")
+        # One that not even exploration breaks has room to spare.
+        if _mean(late, f"signal_{name}") not in (1, None):
+            at_edge.append(name)
+    return findings
 
 
 def alarms(guide: Guide, rows: list[Row]) -> list[str]:
@@ -37,11 +53,7 @@ def _of_failure(guide: Guide, rows: list[Row]) -> list[str]:
     names = "reached_target", guide.success_metric, f"reached_{top}"
     score = next((name for name in names if _mean(rows, name) is not None), None)
     if score is None:
-        returns = {row["return"] for row in rows} - {None}
-        constant = len(rows) > 3 and len(returns) == 1 and _mean(rows, "length") is not None
-        if not constant or max(returns) > 0:
-            return []
-        return [_finding(guide, "unseen", f"Every episode returned {max(returns):g}")]
+        return _of_returns(guide, rows)
 
     now, before = _mean(late, score), _mean(earlier, score)
     if now is None or now >= _SOLVED:
@@ -64,11 +76,35 @@ def _of_failure(guide: Guide, rows: list[Row]) -> list[str]:
                     fact = f"The values of level {level} are pinned at their {side} bound"
                     findings.append(_finding(guide, f"pinned_{side}", fact))
     findings = _shown([x for x in guide.symptoms if not x[-1]], late)[:1] or findings
+    findings += _unrewarded(guide, rows) * (not _mean(rows, score))
     if before is not None and now - before >= _RISING:
         trend = f"It is still learning: success rose from {before:.0%} to {now:.0%}."
         return [f"{trend} Give it more steps, with `tiers resume --steps`.", *findings]
     stalled = f"Success has stalled at {now:.0%}, with no one level at fault"
     return findings or [_finding(guide, "stalled", stalled)]
+
+
+def _of_returns(guide: Guide, rows: list[Row]) -> list[str]:
+    """Where the task does not say what success is."""
+    returns = [row["return"] for row in rows if row["return"] is not None]
+    if len(set(returns)) == 1:
+        if len(rows) <= 3 or returns[0] > 0:
+            return []
+        fact = f"Every episode returned {returns[0]:g}"
+        return [_finding(guide, "unseen", fact), *_unrewarded(guide, rows)]
+    if len(returns) < _FEWEST_ROWS or guide.needs:
+        return []
+    late = returns[-len(returns) // 4 :]
+    if fmean(late) > returns[0] + pstdev(late):
+        return []
+    fact = f"The return has not risen: it began at {returns[0]:.4g}, and is {fmean(late):.4g}"
+    return [_finding(guide, "stalled", fact)]
+
+
+def _unrewarded(guide: Guide, rows: list[Row]) -> list[str]:
+    hint = guide.hints.get("unrewarded", _NOVELTY)
+    is_paid = any((row.get("return") or 0) > 0 for row in rows)
+    return [f"It has never seen a reward. Try {hint}."] if hint and not is_paid else []
 
 
 def reached_by_level(means: dict[str, float]) -> list[float]:

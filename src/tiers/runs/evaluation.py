@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from tiers.core.agent import Agent
+from tiers.core.agent import Agent, signals_read
 from tiers.core.protocols import Diagnosed, optional
 from tiers.envs import endings, stepping
+from tiers.envs.conventions import declared_signals
 from tiers.envs.opening import time_limit_of
 from tiers.envs.signals import read_signals
 from tiers.envs.success import SuccessReader
@@ -48,6 +49,7 @@ def _play(policy: Policy, env: gymnasium.Env, seeds: range, limit: int) -> Itera
     """An episode succeeds if the task says so on any of its steps."""
     agent, reader = policy.agent, SuccessReader(env)
     at_target = optional(agent, Diagnosed).at_target
+    needs = [*dict.fromkeys([*signals_read(agent), *declared_signals(env)])]
     for seed in seeds:
         reader.begin(observation := stepping.reset(env, seed))
         policy.reset()
@@ -60,7 +62,7 @@ def _play(policy: Policy, env: gymnasium.Env, seeds: range, limit: int) -> Itera
             total += reward
             if (flag := reader(observation, reward, terminated, info)) is not None:
                 success = success or flag
-            for name in agent.signal_names:
+            for name in needs:
                 if name in info and figures.get(f"met_{name}", True):
                     figures[f"met_{name}"] = read_signals([name], info) == [1]
             if at_target and not figures.get("reached_target"):

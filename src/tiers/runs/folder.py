@@ -47,6 +47,11 @@ class Trained(NamedTuple):
     evidence: Any
 
 
+class Best(NamedTuple):
+    trained: Trained
+    score: list[float]
+
+
 class Checkpoint(NamedTuple):
     """All that one seed needs to carry on."""
 
@@ -192,18 +197,31 @@ class RunFolder:
         self.save_policy(trained)
 
     def save_policy(self, trained: Trained) -> None:
+        self._write_policy("seed", trained, self.policy_notes(trained))
+
+    def save_best(self, best: Best) -> None:
+        self._write_policy("best", best.trained, {"score": json.dumps(best.score)})
+
+    def _write_policy(self, kind: str, trained: Trained, notes: dict[str, str]) -> None:
         tree = {"policy": trained.weights, "counts": trained.counts, "evidence": trained.evidence}
-        with replacing(self._file("seed", trained.seed)) as path:
-            tensor_files.write(
-                path, tree, self._notes(trained) | self.policy_notes(trained), sparse=False
-            )
+        with replacing(self._file(kind, trained.seed)) as path:
+            tensor_files.write(path, tree, self._notes(trained) | notes, sparse=False)
         self.has_progress |= trained.steps > 0
 
     def read_policy(self, seed: int, weights: Any, counts: Any) -> Trained:
         """Shaped as `weights` and `counts` are."""
+        return self._read_policy("seed", seed, weights, counts)[0]
+
+    def read_best(self, seed: int, weights: Any, counts: Any) -> Best | None:
+        if not self._file("best", seed).exists():
+            return None
+        trained, notes = self._read_policy("best", seed, weights, counts)
+        return Best(trained, json.loads(notes["score"]))
+
+    def _read_policy(self, kind: str, seed: int, weights: Any, counts: Any) -> tuple[Trained, Any]:
         like = {"policy": weights, "counts": counts, "evidence": no_evidence()}
-        tree, notes = self._read("seed", seed, like)
-        return Trained(seed, int(notes["steps"]), *(tree[name] for name in like))
+        tree, notes = self._read(kind, seed, like)
+        return Trained(seed, int(notes["steps"]), *(tree[name] for name in like)), notes
 
     def read_policy_notes(self, seed: int) -> dict[str, str]:
         return self._read("seed", seed, None)[1]

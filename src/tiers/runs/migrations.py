@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-# Options that format 1 lacks, with the values that give its behaviour.
+# Options that earlier runs lack, with the values that give its behaviour.
 _ADDED = dict.fromkeys(["td3", "tla", "hiro"], {"normalise_rewards": False})  # noqa: RUF024
+_ADDED["ppo"] = {"recalls_action": False, "leaves_loops": False}
+_ADDED["needs"] = {"ranked": False}
 # Of the state's fields.
 _RENAMED = {
     "memory": "replay",

@@ -16,8 +16,10 @@ from tiers.core.agent import Agent
 from tiers.core.charts import Lines
 from tiers.core.env import Step
 from tiers.core.protocols import Filmed, optional
-from tiers.errors import OptionError
+from tiers.errors import OptionError, TaskError
 from tiers.runs.aiming import Aim, fixed_target, read_goal
+
+NOT_FINITE = "An observation holds NaN or infinity, so the policy has no action for it."
 
 
 class Policy:
@@ -92,6 +94,8 @@ class _Call:
 
     def act(self) -> Any:
         self._vector[:] = self._program(self._weights, self._vector)
+        if self._box.refused:
+            raise TaskError(NOT_FINITE)
         return self._decode(self._box.choice)
 
     def carry(self) -> Any:
@@ -104,11 +108,12 @@ class _Box(NamedTuple):
     choice: Any
     started: Any
     target: Any
+    refused: Any  # The observation was not finite, so nothing else has changed.
 
     @classmethod
     def of(cls, agent: Agent) -> "_Box":
         observation = np.zeros(agent.layout.size, np.float32)
-        rest = agent.spec.actions.no_choice(), np.int32(0), fixed_target(agent)
+        rest = agent.spec.actions.no_choice(), np.int32(0), fixed_target(agent), np.int32(0)
         return cls(on_host(agent.start()), observation, *rest)
 
 
@@ -128,15 +133,21 @@ class PolicyProgram:
 
         def act(weights: Any, vector: Array) -> tuple[Array, _Box]:
             box = packer.unpack(vector)
-            aimed = cast(Any, agent).with_target(box.target) if box.target.size else agent
+            aimed = with_target(agent, box.target)
             carry, choice = next_choice(
                 aimed, weights, box.carry, box.observation, box.started == 0
             )
-            box = _Box(carry, box.observation, choice, np.int32(1), box.target)
+            new = _Box(carry, box.observation, choice, np.int32(1), box.target, np.int32(0))
+            is_finite = (abs(box.observation) < np.inf).all()
+            box = jax.tree.map(partial(jnp.where, is_finite), new, box._replace(refused=1))
             return packer.pack(box, jnp), box
 
         example = weights, np.zeros(packer.size, np.int32)
         return compile_all(Recipe(act, example, packed=True, small=True))[0], packer
+
+
+def with_target(agent: Agent, target: Array) -> Agent:
+    return cast(Any, agent).with_target(target) if target.size else agent
 
 
 def next_choice(agent: Agent, weights: Any, carry: Any, observation: Array, first: Array) -> Any:

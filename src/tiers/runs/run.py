@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
+import tiers
 from tiers._system.trees import on_host
 from tiers.checks import whole_number
 from tiers.core.agent import Agent, stride
@@ -21,6 +22,7 @@ from tiers.envs.opening import EnvLike, Opener, opener_of
 from tiers.envs.task import checked_arguments
 from tiers.envs.wrappers import refuse_running_statistics
 from tiers.errors import RunError, TaskError, log
+from tiers.runs.batch_policy import BatchPolicy
 from tiers.runs.diagnosis import diagnose
 from tiers.runs.evaluation import score
 from tiers.runs.folder import Row, RunFolder, Trained
@@ -77,6 +79,7 @@ class Run:
     # Read on demand, so that a policy loads whatever has become of metrics.csv.
     read_metrics: Callable[[], list[Row]] = field(repr=False)
     trained: tuple[Trained, ...] = field(repr=False)
+    read_best: Callable[[], tuple[Trained, ...]] = field(default=tuple, repr=False)
 
     @cached_property
     def metrics(self) -> list[Row]:
@@ -87,9 +90,23 @@ class Run:
     def seeds(self) -> tuple[int, ...]:
         return tuple(item.seed for item in self.trained)
 
-    def policy(self, index: int = 0) -> Policy:
-        """The policy of `seeds[index]`."""
-        return Policy(self.agent, self._seed(index).weights)
+    @overload
+    def policy(self, index: int = 0) -> Policy: ...
+    @overload
+    def policy(self, index: int = 0, *, batch: int) -> BatchPolicy: ...
+    def policy(self, index: int = 0, *, batch: int | None = None) -> Any:
+        """The policy of `seeds[index]`: for one observation at a time, or for `batch` of them."""
+        arguments = self.agent, self._seed(index).weights
+        return Policy(*arguments) if batch is None else BatchPolicy(*arguments, batch)
+
+    @property
+    def best(self) -> "Run":
+        """With each seed's policy that did best in the checks of `keep_best`, for its last."""
+        if not (kept := self.read_best()):
+            raise RunError(
+                "This run has kept no best policy. Train with --keep-best, or keep_best=True."
+            )
+        return replace(self, trained=kept)
 
     def experience(self, index: int = 0) -> dict[str, Any]:
         """What `seeds[index]` met in training: the states it visited, or the subgoals it set."""
@@ -105,6 +122,9 @@ class Run:
     @cached_property
     def metrics_by_seed(self) -> dict[int, list[Row]]:
         return by_seed(self.metrics)
+
+    def _repr_html_(self) -> str:
+        return tiers.report(self)._repr_html_()
 
     def _seed(self, index: int) -> Trained:
         return self.trained[whole_number("An index in run.seeds", index, 0, len(self.trained) - 1)]
@@ -159,7 +179,8 @@ def by_seed(metrics: list[Row]) -> dict[int, list[Row]]:
 
 
 def check_same_spaces(agent: Agent, spec: Spec, env_name: str) -> None:
-    if spec != agent.spec:
+    ours, theirs = ((x.observations.without_text, x.actions) for x in (agent.spec, spec))
+    if ours != theirs:
         raise TaskError(f"{env_name} has other spaces than the environment of this run.")
 
 
@@ -208,6 +229,10 @@ def load(path: str | Path, agent: Any = None) -> Run:
     trained = tuple(folder.read_policy(seed, *like) for seed in saved.seeds)
     reached = {item.seed: item.steps for item in trained}
     read = partial(folder.read_metrics, reached, stride(agent), saved.steps)
-    return Run(
-        agent, saved.origin.importable, saved.origin, saved.steps, folder.path, read, trained
-    )
+
+    def read_best() -> tuple[Trained, ...]:
+        kept = (folder.read_best(seed, *like) for seed in saved.seeds)
+        return tuple(best.trained for best in kept if best)
+
+    place = saved.origin.importable, saved.origin, saved.steps, folder.path
+    return Run(agent, *place, read, trained, read_best)

@@ -23,6 +23,8 @@ class Summary(NamedTuple):
     metrics: dict[int, list[Row]]  # likewise
     guide: Guide
     charts: Callable[[int], Sequence[Chart] | None]  # likewise
+    folder: Path | None
+    run: Run | None = None  # unless it has code that was not given
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -32,7 +34,7 @@ class Summary(NamedTuple):
         )
         reached = {seed: item.steps for seed, item in trained.items()}
         parts = as_data(run.agent), run.origin, run.steps, reached, run.metrics_by_seed, guide
-        return cls(*parts, lambda seed: _charts(run.agent, trained[seed]))
+        return cls(*parts, lambda seed: _charts(run.agent, trained[seed]), run.folder, run)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -47,7 +49,7 @@ class Summary(NamedTuple):
             metrics = by_seed(folder.read_metrics(reached, shown["stride"], record["steps"]))
             options, guide = {"agent": record["agent"], **record["options"]}, Guide(*shown["guide"])
             parts = options, Origin.of(record), record["steps"], reached, metrics, guide
-            return cls(*parts, lambda seed: _from_text(notes[seed]["charts"]))
+            return cls(*parts, lambda seed: _from_text(notes[seed]["charts"]), path)
 
 
 def shown(agent: Agent) -> dict[str, Any]:

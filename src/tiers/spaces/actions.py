@@ -50,6 +50,17 @@ class BoxActions:
 
         return decode
 
+    def batch_decoder(self) -> Decoder:
+        """It takes the choices of all rows, end to end."""
+        low, high = np.array([self.low, self.high], self.dtype)
+        middle, half_range = high / 2 + low / 2, high / 2 - low / 2
+
+        def decode(choices: np.ndarray) -> np.ndarray:
+            actions = middle + half_range * choices.reshape(-1, self.size).astype(low.dtype)
+            return np.minimum(np.maximum(actions, low), high).reshape(-1, *self.shape)
+
+        return decode
+
 
 @dataclass(frozen=True)
 class DiscreteActions:
@@ -66,6 +77,9 @@ class DiscreteActions:
 
     def decoder(self) -> Decoder:
         return lambda choice, numpy=np: self.first + (int(choice) if numpy is np else choice)
+
+    def batch_decoder(self) -> Decoder:
+        return lambda choices: self.first + choices.astype(np.int64)
 
 
 def actions_of(space: spaces.Space) -> BoxActions | DiscreteActions:

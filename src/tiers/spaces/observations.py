@@ -1,10 +1,14 @@
 """Between an environment's own observations and the flat vectors that agents use."""
 
+import hashlib
 import math
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, reduce
+from itertools import pairwise
 from numbers import Integral
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +21,7 @@ from tiers.spaces.actions import UNBOUNDED
 _MOST_RANGES = 64
 # Beyond this, it is a camera's picture, of which small dense networks make nothing.
 _LARGEST_PART = 10_000
+_WORD_CODE = 24
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,9 @@ class Part:
     categories: tuple[tuple[int, int], ...] = ()
     # The same for whole numbers, whose order has a meaning.
     ranges: tuple[tuple[int, int], ...] = field(default=(), compare=False)
+    # For a grid whose numbers stand for categories: how many there are, along its last axis.
+    codes: tuple[int, ...] = field(default=(), compare=False)
+    is_text: bool = False
 
     @property
     def size(self) -> int:
@@ -41,6 +49,25 @@ class Part:
         return [
             values[index] == np.arange(first, first + count)
             for index, (first, count) in enumerate(self.categories)
+        ]
+
+    def flatten_batch(self, observations: Any, rows: int) -> list[np.ndarray]:
+        try:
+            values = np.asarray(reduce(getitem, self.path, observations), np.float32)
+            if values.shape[:1] != (rows,):
+                raise ValueError(f"its shape is {values.shape}")
+            values = values.reshape(rows, math.prod(self.shape))
+        except (LookupError, TypeError, ValueError) as error:
+            raise TaskError(
+                f"These are not {rows} observations as a vector environment gives them: {error}."
+            ) from error
+        if self.counted and not (inside := _is_inside(values, self.counted).all(1)).all():
+            self.values(_row_of(observations, inside.argmin()), np)  # It names the fault.
+        if isinstance(self, NumberedPart) or not self.categories:
+            return [values]
+        return [
+            values[:, [i]] == np.arange(first, first + n)
+            for i, (first, n) in enumerate(self.categories)
         ]
 
     def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
@@ -90,9 +117,19 @@ class Part:
 
     def is_inside(self, observation: Any, numpy: Any) -> Any:
         """For compiled code, which cannot raise."""
-        first, count = np.transpose(self.counted)
-        offsets = self.values(observation, numpy) - first
-        return ((offsets >= 0) & (offsets < count) & (offsets % 1 == 0)).all()
+        return _is_inside(self.values(observation, numpy), self.counted).all()
+
+
+def _is_inside(values: Any, counted: Any) -> Any:
+    first, count = (row[(None,) * (values.ndim - 1)] for row in np.transpose(counted))
+    return (values >= first) & (values - first < count) & (values % 1 == 0)
+
+
+def _row_of(batch: Any, row: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row_of(part, row) for key, part in batch.items()}
+    is_nested = isinstance(batch, tuple) and not isinstance(batch[0], str)
+    return tuple(_row_of(part, row) for part in batch) if is_nested else batch[row]
 
 
 class NumberedPart(Part):
@@ -110,6 +147,30 @@ class NumberedPart(Part):
         return [self.values(observation, numpy)]
 
 
+class TextPart(Part):
+    """The mean of fixed random codes for its words, and another for its pairs of words."""
+
+    @classmethod
+    def of(cls, key: str) -> Self:
+        return cls((key,), (2 * _WORD_CODE,), is_text=True)
+
+    def values(self, observation: Any, numpy: Any) -> Any:
+        text = observation.get(self.path[0]) if isinstance(observation, Mapping) else None
+        if not isinstance(text, str):
+            raise TaskError(f"An observation's {self.path[0]!r} must be text, not {text!r}.")
+        return _encoded(text)
+
+
+@lru_cache(4096)
+def _encoded(text: str) -> np.ndarray:
+    def mean(terms: Iterable[Any]) -> np.ndarray:
+        digests = [hashlib.shake_128(str(term).encode()).digest(_WORD_CODE) for term in terms]
+        return np.mean([np.frombuffer(digest, np.int8) / 128 for digest in digests], 0)
+
+    words = ["", *re.findall(r"\w+|\S", text), ""]
+    return np.concatenate([mean(words), mean(map(" ".join, pairwise(words)))], dtype=np.float32)
+
+
 @dataclass(frozen=True)
 class ComputedPart(Part):
     """A function of the whole observation, written in NumPy or JAX."""
@@ -118,6 +179,14 @@ class ComputedPart(Part):
 
     def values(self, observation: Any, numpy: Any) -> Any:
         return numpy.asarray(self.function(observation), np.float32).reshape(self.shape)
+
+    def can_be_traced(self, observation: Any) -> bool:
+        """`observation` is being traced. NumPy, and Python's own `if`, refuse that."""
+        try:
+            self.function(observation)
+        except TypeError:  # JAX's errors for it are of this kind.
+            return False
+        return True
 
     def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
         function = self.function
@@ -142,7 +211,7 @@ class Observations:
 
     @classmethod
     def of(cls, space: spaces.Space) -> Self:
-        parts = tuple(_part(path, leaf) for path, leaf in _leaves(space))
+        parts = tuple(_part(path, leaf) for path, leaf in leaves_of(space))
         if not sum(part.size for part in parts):
             raise TaskError(f"The observation_space holds no numbers: {space}.")
         return cls(parts)
@@ -154,7 +223,16 @@ class Observations:
     @cached_property
     def numbered(self) -> "Observations":
         """The layout with one entry for each category, however many values it can take."""
-        return Observations(tuple(NumberedPart(**vars(part)) for part in self.parts))
+        return Observations(tuple(x if x.is_text else NumberedPart(**vars(x)) for x in self.parts))
+
+    @property
+    def without_text(self) -> "Observations":
+        """As the spaces alone have it."""
+        return Observations(tuple(part for part in self.parts if not part.is_text))
+
+    def columns(self, part: Part) -> np.ndarray:
+        start = sum(other.size for other in self.parts[: self.parts.index(part)])
+        return np.arange(start, start + part.size)
 
     def with_function(self, function: Any, size: int) -> "Observations":
         """With its values at the end, unless they are there."""
@@ -166,6 +244,16 @@ class Observations:
         """Always a copy. `numpy` is `jax.numpy` in compiled code."""
         pieces = [piece for part in self.parts for piece in part.flatten(observation, numpy)]
         return numpy.concatenate(pieces, dtype=np.float32)
+
+    def flatten_batch(self, observations: Any, rows: int) -> np.ndarray:
+        """From the form that a Gymnasium vector environment gives."""
+        pieces: list[Any] = []
+        for part in self.parts:
+            if isinstance(part, TextPart | ComputedPart):
+                pieces.append([part.values(_row_of(observations, i), np) for i in range(rows)])
+            else:
+                pieces += part.flatten_batch(observations, rows)
+        return np.concatenate(pieces, axis=1, dtype=np.float32)
 
     def values(self, observation: Any) -> np.ndarray:
         """Its entries as they are, with no one-hot codes."""
@@ -204,7 +292,7 @@ def observation_bounds(space: spaces.Space, numbered: bool = False) -> np.ndarra
         box: Any = spaces.flatten_space(leaf)
         return np.array([box.low, box.high], float)
 
-    bounds = np.concatenate([of_leaf(leaf) for _, leaf in _leaves(space)], axis=1)
+    bounds = np.concatenate([of_leaf(leaf) for _, leaf in leaves_of(space)], axis=1)
     return np.where(abs(bounds) < UNBOUNDED, bounds, np.copysign(np.inf, bounds))
 
 
@@ -224,12 +312,14 @@ def in_order(keys: Iterable[Any]) -> list[Any]:
     )
 
 
-def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple[Any, Any]]:
+def leaves_of(space: spaces.Space, path: tuple[str | int, ...] = ()) -> list[tuple[Any, Any]]:
     if isinstance(space, spaces.Dict):
         keys = in_order(key for key in space if key not in mission_keys(space))
-        return [leaf for key in keys for leaf in _leaves(space[key], (*path, key))]
+        return [leaf for key in keys for leaf in leaves_of(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
-        return [leaf for index, item in enumerate(space) for leaf in _leaves(item, (*path, index))]
+        return [
+            leaf for index, item in enumerate(space) for leaf in leaves_of(item, (*path, index))
+        ]
     return [(path, space)]
 
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from tiers.errors import TaskError
 from tiers.spaces.actions import BoxActions, DiscreteActions, actions_of
-from tiers.spaces.observations import Observations, Part
+from tiers.spaces.observations import Observations, Part, TextPart
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Spec:
     goal_spread: tuple[float, ...] = field(default=(), compare=False)
     # The environment gives its goal in `reset`'s info, and a plain observation.
     goal_in_info: bool = field(default=False, compare=False)
+    # The needs that the task reports in its info, whether or not the agent has any.
+    signals: tuple[str, ...] = field(default=(), compare=False)
+    # For an agent within `Needs`: how many it is to keep in order.
+    needs: int = field(default=0, compare=False)
 
     @classmethod
     def of(cls, env: Any) -> Self:
@@ -43,11 +47,16 @@ class Spec:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        parts = tuple(Part(**_with_tuples(part)) for part in saved["observations"]["parts"])
+        parts = tuple(
+            (TextPart if part.get("is_text") else Part)(**_with_tuples(part))
+            for part in saved["observations"]["parts"]
+        )
         kind = DiscreteActions if "first" in saved["actions"] else BoxActions
         actions = kind(**_with_tuples(saved["actions"]))
-        tasks, spread = (tuple(saved.get(name, ())) for name in ("tasks", "goal_spread"))
-        return cls(Observations(parts), actions, tasks, spread, saved.get("goal_in_info", False))
+        rest = _with_tuples(
+            {k: v for k, v in saved.items() if k not in ("observations", "actions")}
+        )
+        return cls(Observations(parts), actions, **rest)
 
 
 def _with_tuples(value: Any) -> Any:

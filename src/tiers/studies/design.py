@@ -231,11 +231,27 @@ def _setting(
 
 def labelled(name: str, options: Mapping[str, Any]) -> str:
     def show(value: Any) -> str:
-        if isinstance(data := as_data(value), dict) and set(data) == {CODE}:
-            return data[CODE]
-        return data if isinstance(data, str) else json.dumps(data)
+        if isinstance(value, dict):
+            if set(value) == {CODE}:
+                return value[CODE]
+            own = {key: x for key, x in value.items() if key != "agent" and x not in (None, [], ())}
+            return show(value.get("agent", "")) + f"({', '.join(pairs(own))})" * bool(
+                own or "agent" not in value
+            )
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(show, value))}]"
+        return value if isinstance(value, str) else json.dumps(value)
 
-    return " ".join([name, *(f"{key.lstrip('$')}={show(value)}" for key, value in options.items())])
+    def pairs(table: Mapping[str, Any]) -> list[str]:
+        return [f"{key.lstrip('$')}={show(value)}" for key, value in table.items()]
+
+    return " ".join([name, *pairs({key: _as_given(value) for key, value in options.items()})])
+
+
+def _as_given(value: Any) -> Any:
+    if not isinstance(value, Agent):
+        return as_data(value)
+    return {"agent": value.name} | {name: _as_given(x) for name, x in given(value).items()}
 
 
 def _given(agent: Agent) -> dict[str, Any]:

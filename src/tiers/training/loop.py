@@ -11,7 +11,7 @@ from jax import Array
 
 from tiers._system.trees import on_host, select, typed_like
 from tiers.core import random
-from tiers.core.agent import Agent, Mean, Metrics
+from tiers.core.agent import Agent, Mean, Metrics, signals_read
 from tiers.core.env import Step
 from tiers.core.protocols import Diagnosed, Practising, Reported, optional
 from tiers.envs import endings
@@ -22,7 +22,7 @@ class State(NamedTuple):
     learners: Any
     replay: Any
     carry: Any  # with a leading axis of environments
-    episodes: Array  # each open episode's return, length and successful steps
+    episodes: Array  # each open episode's return and length, and its steps with each flag
     has_success: Array  # whether the task has ever said if it has succeeded
     steps: Array
     key: Array
@@ -40,6 +40,8 @@ class Loop:
         self.agent, self._at_target = agent, optional(agent, Diagnosed).at_target
         self._episode_metrics = ["return", "length", "success"]
         self._episode_metrics += ["reached_target"] * bool(self._at_target)
+        self._own_signals = len(agent.signal_names)
+        self._episode_metrics += [f"met_{x}" for x in signals_read(agent)[self._own_signals :]]
         self._names: dict[str, list[str]] = {}
         # Only tracing shows the metrics' names, and `jit` keeps that from being done twice.
         self._observe = jax.jit(self._observe_each, inline=True)
@@ -70,7 +72,7 @@ class Loop:
         agent = self.agent
         flags, reward = np.zeros((4, agent.envs), bool), np.zeros(agent.envs, np.float32)
         seen, signals = (
-            np.zeros((agent.envs, n), "f4") for n in (agent.layout.size, len(agent.signal_names))
+            np.zeros((agent.envs, n), "f4") for n in (agent.layout.size, len(signals_read(agent)))
         )
         return Step._make((seen, reward, *flags, signals))
 
@@ -145,17 +147,20 @@ class Loop:
             jnp.where(has_success, step.is_success, succeeded),
         ]
         gains += [self._at_target(step.observation)] if self._at_target else []
-        episodes = state.episodes + jnp.stack(gains, axis=1, dtype=jnp.float32)
+        watched = [*(step.signals[:, self._own_signals :] != 1).T]
+        episodes = state.episodes + jnp.stack(gains + watched, axis=1, dtype=jnp.float32)
         is_practice = optional(agent, Practising).is_practice
         scored = ended & ~jax.vmap(is_practice)(state.carry) if is_practice else ended
-        total, length, *successes = jnp.where(scored[:, None], episodes, 0).T
+        columns = [*jnp.where(scored[:, None], episodes, 0).T]
+        flags = [x > 0 for x in columns[2 : len(gains)]]
+        flags += [scored & (x == 0) for x in columns[len(gains) :]]
         done = step.observation[:, agent.layout.positions("done")[: len(agent.spec.tasks)]]
-        totals = [total, length, *(x > 0 for x in successes), *(scored & (x > 0) for x in done.T)]
+        totals = [*columns[:2], *flags, *(scored & (x > 0) for x in done.T)]
         counts = [scored, scored, scored & (has_success | inferred), *[scored] * (len(totals) - 3)]
         sums = jnp.concatenate([_sums(totals, counts), measured], axis=1)
 
         steps = state.steps + agent.envs
-        in_range = ((step.signals >= 0) & (step.signals <= 1)).all(0)
+        in_range = ((step.signals >= 0) & (step.signals <= 1)).all(0)[: self._own_signals]
         sound = jnp.concatenate([_finite(step.observation), _finite(step.reward), in_range])
         fresh = jax.tree.map(lambda leaf: leaf[None], on_host(agent.start()))
         state = state._replace(
@@ -184,6 +189,7 @@ class Loop:
         return {"episodes": int(counts[0])} | {name: t / n if n else None for name, t, n in means}
 
     def _observe_each(self, carry: Any, step: Step) -> tuple[Any, Any, Array]:
+        step = step._replace(signals=step.signals[:, : self._own_signals])
         new, records = jax.vmap(self.agent.observe)(carry, step)
         sums = self._summed("measure", self.agent.measure(records))
         return _like(new, carry, "observe", "a carry"), records, sums

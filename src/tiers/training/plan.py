@@ -49,6 +49,7 @@ class Plan:
     seeds: Sequence[int]
     backend: str  # never "auto"
     reuse: Reuse | None = None
+    keeps_best: bool = False
 
     def record(self) -> dict[str, Any]:
         """What run.json holds."""
@@ -66,6 +67,7 @@ class Plan:
             and {"run": self.reuse.folder.path.name, "levels": self.reuse.levels},
             "options": options,
             "spec": asdict(self.agent.spec),
+            **({"keep_best": True} if self.keeps_best else {}),
             **({"shown": shown(self.agent)} if has_code(options) else {}),
         }
 
@@ -139,7 +141,19 @@ def plan_to_resume(saved: Saved, env: EnvLike | None, steps: int | None) -> Plan
         raise TaskError(_ONE_INSTANCE)
     _check_same_task(saved.origin.identity, task)
     _check(agent, task, len(seeds), backend)
-    return Plan(agent, env, task, whole_rollouts(agent, steps), seeds, backend)
+    plan = Plan(agent, env, task, whole_rollouts(agent, steps), seeds, backend)
+    return keeping_best(plan, saved.record.get("keep_best", False))
+
+
+def keeping_best(plan: Plan, asked: Any) -> Plan:
+    if not isinstance(asked, bool):
+        raise OptionError(f"keep_best must be True or False, not {asked!r}.")
+    task = plan.task
+    if asked and plan.backend == "gymnasium" and task.id is None and task.has_one_instance():
+        raise TaskError(
+            f"keep_best needs an environment of its own for its checks. {_ONE_INSTANCE}"
+        )
+    return replace(plan, keeps_best=asked)
 
 
 def _needs_info_goal(agent: Agent, task: Task) -> bool:

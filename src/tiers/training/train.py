@@ -1,7 +1,7 @@
 """`tiers.train` and `tiers.resume`: every seed of a plan, side by side."""
 
 from collections.abc import Callable, Generator
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,8 @@ from tiers.training.drivers.base import Driver
 from tiers.training.drivers.batched import BatchedDriver, suits_this_machine
 from tiers.training.drivers.compiled import CompiledDriver
 from tiers.training.drivers.gymnasium import GymnasiumDriver
-from tiers.training.plan import Plan, make_plan, plan_to_resume
+from tiers.training.keeping_best import BestKeeper
+from tiers.training.plan import Plan, keeping_best, make_plan, plan_to_resume
 from tiers.training.reuse import Reuse
 from tiers.training.seed_batch import Orders, Report, SeedBatch, metrics_row, trained_from
 
@@ -56,6 +57,7 @@ def train(
     env_kwargs: dict[str, Any] | None = None,
     reuse: str | Path | None = None,
     reuse_levels: int | None = None,
+    keep_best: bool = False,
     workers: int | None = None,
     checkpoint_every: float = 30,
     callback: Callback | None = None,
@@ -71,6 +73,7 @@ def train(
         env_kwargs: Keywords for `gymnasium.make`, where `env` is an id.
         reuse: A saved run whose lower levels to start from. See the agent's `frozen_levels`.
         reuse_levels: How many of them. By default, all but its top.
+        keep_best: Also keep the policy that does best in periodic checks, as `run.best`.
         workers: Processes that step each seed's environments. By default, as their speed asks.
         checkpoint_every: Seconds between checkpoints.
         callback: Called on this thread with each `Progress`.
@@ -81,6 +84,7 @@ def train(
         folder.check_unused()
     lender = Reuse.of(reuse, reuse_levels, agent)
     plan = make_plan(agent, env, steps, seeds, seed, backend, env_kwargs, lender)
+    plan = keeping_best(plan, keep_best)
     record = plan.record()
     driver = _driver(plan, pace.workers)
     start = partial(_first_checkpoint, plan, driver)
@@ -200,7 +204,10 @@ def _carry_out(
         own[i : i + width] for own in by_steps.values() for i in range(0, len(own), width)
     ]
 
-    with stop_on_signals() as stop:
+    with stop_on_signals() as stop, ExitStack() as stack:
+        keeper = BestKeeper(plan, folder, stack)
+        for trained in latest.values():
+            keeper.recall(trained)
         orders = Orders(driver, plan.steps, folder, pace.checkpoint_every, stop)
 
         def job(seeds: list[int]) -> Generator[Report, None, None]:
@@ -213,9 +220,11 @@ def _carry_out(
                 steps_done += trained.steps - (before.steps if before else 0)
                 latest[trained.seed] = trained
                 metrics.append(row)
+                policy = Policy(plan.agent, trained.weights, program)
+                if plan.keeps_best and not stop.asked:
+                    keeper.consider(trained, policy)
                 if callback:
                     done = steps_done / (plan.steps * len(plan.seeds))
-                    policy = Policy(plan.agent, trained.weights, program)
                     callback(
                         Progress(trained.seed, trained.steps, done, dict(row), policy, trained)
                     )
@@ -224,7 +233,10 @@ def _carry_out(
     sound = tuple(latest[seed] for seed in plan.seeds if seed in latest and seed not in failures)
     path = folder.path if folder else None
     origin = Origin.of(plan.record())
-    run = Run(plan.agent, plan.env, origin, plan.steps, path, metrics.copy, sound)
+    best = tuple(keeper.kept[seed].trained for seed in plan.seeds if seed in keeper.kept)
+    run = Run(
+        plan.agent, plan.env, origin, plan.steps, path, metrics.copy, sound, partial(tuple, best)
+    )
     if failures:
         error = TrainingError(" ".join(f"Seed {s}: {failures[s]}" for s in sorted(failures)[:3]))
         error.run = run if sound else None

@@ -24,6 +24,7 @@ class Courier(JaxEnv):
     observation_space = Box(0, np.array([1, 2, 10, 10, 11, 1.2], np.float32))
     action_space = Box(np.array([0.2, 0, 0], np.float32), np.ones(3, np.float32))
     time_limit = 60
+    signal_names = NEEDS
 
     def reset(self, key: Array) -> Array:
         deadline = random.uniform(key, (), 8, 11)

@@ -13,7 +13,7 @@ from tiers._system.compiling import Program, Recipe, compile_all
 from tiers._system.stopping import Stop
 from tiers._system.trees import select, typed_like
 from tiers.core import random
-from tiers.core.agent import Agent
+from tiers.core.agent import Agent, signals_read
 from tiers.core.env import JaxEnv, Step
 from tiers.envs.signals import read_signals
 from tiers.errors import TaskError
@@ -116,7 +116,9 @@ class Rollouts:
             truncated=elapsed >= limit if limit else jnp.asarray(False),
             has_success=jnp.asarray(success is not None),
             is_success=flag.astype(bool),
-            signals=jnp.array(read_signals(self._agent.signal_names, info or {}, jnp), jnp.float32),
+            signals=jnp.array(
+                read_signals(signals_read(self._agent), info or {}, jnp), jnp.float32
+            ),
         )
         return state, step, (inside, flag == step.is_success)
 

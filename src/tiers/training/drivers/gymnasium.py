@@ -18,7 +18,7 @@ from tiers._system.compiling import Recipe, compile_all
 from tiers._system.packing import Packer
 from tiers._system.processes import Died
 from tiers._system.stopping import Stop
-from tiers.core.agent import Agent
+from tiers.core.agent import Agent, signals_read
 from tiers.core.env import Step
 from tiers.core.protocols import Resumed, optional
 from tiers.envs.opening import registration_of
@@ -38,7 +38,7 @@ class GymnasiumDriver(Driver):
         self.agent, self._workers, self._also_here = agent, workers, also_here
         registered = registration_of(task.name)
         self._wiring = Wiring(
-            task.open, agent.layout, agent.spec.actions, agent.signal_names, registered
+            task.open, agent.layout, agent.spec.actions, signals_read(agent), registered
         )
         self.loop = Loop(agent)
         self._programs = _Programs(self.loop)
@@ -113,7 +113,7 @@ class _Programs:
     def __init__(self, loop: Loop) -> None:
         self._loop, self._agent, agent = loop, loop.agent, loop.agent
         state = loop.initial_state(np.random.default_rng(0))
-        self._buffer_shape = agent.envs, step_buffer_width(agent.layout, agent.signal_names)
+        self._buffer_shape = agent.envs, step_buffer_width(agent.layout, signals_read(agent))
         self.small = Packer(_small_part(state))
         self.records = Packer(loop.example_records)
         small, parameters = np.zeros(self.small.size, np.int32), loop.parameters(state)

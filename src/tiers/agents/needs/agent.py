@@ -1,30 +1,44 @@
-"""A hierarchy of needs (Moyo, arXiv 2412.00044): signals, nested by priority, shape a reward."""
+"""A hierarchy of needs (Moyo, arXiv 2412.00044): signals, nested by priority, lead an agent.
+
+Named needs are kept in order by the weights of ranking.py. Learned signals shape the reward by
+the paper's equation, and novelty.py adds to it.
+"""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import signature
 from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers.agents.needs.novelty import Novelty
+from tiers.agents.needs.ranking import Check, Evidence, Ranking
 from tiers.agents.ppo import PPO
+from tiers.checks import known_names, number
 from tiers.core import random
 from tiers.core.agent import Agent, Mean, Metrics
 from tiers.core.charts import Chart, Curves
 from tiers.core.env import Step
-from tiers.core.options import option, options_of
+from tiers.core.options import configured, given, option, options_of
 from tiers.core.protocols import Diagnosed, Filmed, Guide, Reported, Resumed, optional
 from tiers.core.shared_options import shared
 from tiers.envs.task import Task
 from tiers.errors import OptionError
+from tiers.replay.steps import LastAction
 from tiers.spaces.actions import BoxActions, DiscreteActions
 from tiers.spaces.observations import Observations, Part
 from tiers.spaces.spec import Spec
 
 LEARNED = "learned"
 _SHARED = "envs", "rollout", "report_every"
+# With novelty, whose bonus keeps changing, PPO must follow faster.
+_EXPLORING_PPO: dict[str, Any] = {"envs": 16, "rollout": 64, "batch": 256, "epochs": 6}
+_EXPLORING_PPO |= {"learning_rate": 1e-3, "averaging": 0.01}
 
 
 def shaped(reward: Array, signals: Array, multiply_costs: bool = False) -> Array:
@@ -40,6 +54,7 @@ class Pair(NamedTuple):
 
     acting: Any
     rewarding: Any
+    ranking: Any = None  # and likewise of the ranking
 
 
 class Carry(NamedTuple):
@@ -47,6 +62,7 @@ class Carry(NamedTuple):
     signals: Array  # with the supplied ones still to fill in
     shaped_return: Array
     met: Array  # each signal has been 1 throughout the episode
+    check: Any
 
 
 class Records(NamedTuple):
@@ -54,9 +70,15 @@ class Records(NamedTuple):
     figures: dict[str, Mean]
 
 
+def _slack(name: str, value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise OptionError(f"""{name} must be a table, as in {{"calm": 0.1}}, not {value!r}.""")
+    return {need: number(f"The slack of {need!r}", x, 0, 1) for need, x in value.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Needs(Agent):
-    """An acting agent whose reward is shaped by signals: the task's, or a rewarding agent's."""
+    """An acting agent that meets needs in their order, or whose reward another agent shapes."""
 
     name = "needs"
     action_kinds = (BoxActions, DiscreteActions)
@@ -70,9 +92,13 @@ class Needs(Agent):
     needs: tuple[str, ...] = option(
         (), f"signals to read from info, first priority first, or {LEARNED!r}"
     )
+    slack: Mapping[str, float] | None = option(
+        None, """by need, the share of episodes that may break it: {"calm": 0.1}""", read=_slack
+    )
+    ranked: bool = option(True, "keep named needs in order; without, they only shape the reward")
     levels: int | None = option(None, "signals, with learned ones last; 3 if none is named", 1, 16)
-    signals: Literal["learned", "untrained", "constant"] = option(
-        "learned", "where those come from that are not read from info"
+    signals: Literal["learned", "novelty", "untrained", "constant"] = option(
+        "learned", "the rewarding agent's kind; novelty pays for what is new"
     )
     constant: float = option(0.5, "the value of a constant signal", 0, 1)
     multiply_costs: bool = option(False, "apply the paper's equation to negative rewards too")
@@ -97,6 +123,17 @@ class Needs(Agent):
             raise OptionError(
                 f"needs must be different names, and no more than levels, not {self.needs}."
             )
+        known_names("slack cannot be for", self.slack or (), self.signal_names)
+        if self.slack and not self.ranked:
+            raise OptionError("Only ranked needs can have a slack. Drop it, or leave ranked on.")
+        if self._ranks and not _can_rank(self.acting_agent):
+            raise OptionError(
+                f"This {self.acting_agent.name} cannot keep needs in order. Act with ppo, or td3 "
+                "with its own learner; or set ranked=False, for needs that only shape the reward."
+            )
+        is_more = (self.levels or 0) > len(self.signal_names) or LEARNED in self.needs
+        if self.signals == "novelty" and (is_more or self.rewarding_agent):
+            raise OptionError("Novelty is the rewarding agent, so there can be no learned signals.")
         if self.multiply_costs and self.signal_names:
             raise OptionError(
                 "With multiply_costs, meeting a named need would make a cost worse. Leave it off."
@@ -116,11 +153,16 @@ class Needs(Agent):
 
     def resolved(self, task: Task) -> dict[str, Any]:
         own = {name: value for name in _SHARED if (value := getattr(self, name)) is not None}
-        actor = replace(self.acting_agent, **own).fitted(task)
+        actor = self.acting_agent
+        if self.signals == "novelty" and isinstance(actor, PPO):
+            actor = configured(actor, _EXPLORING_PPO | given(actor))
+        actor = replace(actor, **own).fitted(task)
+        if self.signals == "novelty" and not isinstance(actor.start(), LastAction):
+            raise OptionError(f"Novelty cannot pay {actor.name}. Act with ppo, td3, dqn or q.")
         pace = {name: getattr(actor, name) for name in _SHARED}
-        levels = self.levels or len(self.needs) or 3
+        levels = self.levels or len(self.needs) or (None if self.signals == "novelty" else 3)
         rewarder = None
-        if (count := levels - len(self.signal_names)) and self.signals != "constant":
+        if (count := (levels or 0) - len(self.signal_names)) and self.signals != "constant":
             rewarder = self.rewarding_agent or _like(self.acting_agent)
             if BoxActions not in rewarder.action_kinds:
                 raise OptionError(f"Signals are continuous, so {rewarder.name} cannot give them.")
@@ -130,7 +172,16 @@ class Needs(Agent):
 
     @cached_property
     def actor(self) -> Agent:
-        return replace(self.acting_agent, spec=self.spec)
+        needs = len(self.signal_names) * self._ranks
+        return replace(self.acting_agent, spec=replace(self.spec, needs=needs))
+
+    @cached_property
+    def novelty(self) -> Any:
+        return Novelty(self.layout, self.envs) if self.signals == "novelty" else None
+
+    @property
+    def _ranks(self) -> bool:
+        return bool(self.ranked and self.signal_names)
 
     @cached_property
     def rewarder(self) -> Any:
@@ -147,7 +198,7 @@ class Needs(Agent):
 
     @cached_property
     def _supplied(self) -> np.ndarray:
-        return np.isin(self._names, self.signal_names)
+        return np.array([name in self.signal_names for name in self._names], bool)
 
     @property
     def _trains_rewarder(self) -> bool:
@@ -155,8 +206,13 @@ class Needs(Agent):
 
     def init(self, generator: np.random.Generator) -> tuple[Pair, Pair]:
         learners, replay = self.actor.init(generator)
-        others, their_replay = self.rewarder.init(generator) if self.rewarder else (None, None)
-        return Pair(learners, others), Pair(replay, their_replay if self._trains_rewarder else None)
+        others, theirs = self.rewarder.init(generator) if self.rewarder else (None, None)
+        theirs = theirs if self._trains_rewarder else self.novelty and self.novelty.init()
+        ranking = evidence = None
+        if count := self.actor.spec.needs:
+            actions = self.spec.actions.size * isinstance(self.spec.actions, BoxActions)
+            ranking, evidence = Ranking.start(count, actions), Evidence.start(count, actions)
+        return Pair(learners, others, ranking), Pair(replay, theirs, evidence)
 
     def policy_parameters(self, learners: Pair, *, training: bool) -> Pair:
         """Signals control nothing, so a policy to keep has no rewarding agent."""
@@ -164,54 +220,93 @@ class Needs(Agent):
         others = (
             self.rewarder.policy_parameters(learners.rewarding, training=True) if needed else None
         )
-        return Pair(self.actor.policy_parameters(learners.acting, training=training), others)
+        own = self.actor.policy_parameters(learners.acting, training=training)
+        return Pair(own, others, learners.ranking and learners.ranking.limits)
 
     def start(self) -> Carry:
         agents = Pair(self.actor.start(), self.rewarder and self.rewarder.start())
         signals = np.full(len(self._names), self.constant, np.float32)
-        return Carry._make((agents, signals, np.zeros((), np.float32), np.ones(len(signals), bool)))
+        check = (
+            Check.start(len(self.signal_names), self.spec.actions.no_choice())
+            if self._ranks
+            else None
+        )
+        return Carry._make((agents, signals, np.float32(0), np.ones(len(signals), bool), check))
 
     def act(
         self, parameters: Pair, carry: Carry, observation: Array, key: Any
     ) -> tuple[Carry, Array]:
-        (own, other), signals = carry.agents, carry.signals
+        (own, other, _), signals, check = carry.agents, carry.signals, carry.check
         if parameters.rewarding is not None:
             # The actor keeps the key that it would have had alone, which pairs it with plain runs.
             other_key = random.fold_in(key, 2**31)
             other, choice = self.rewarder.act(parameters.rewarding, other, observation, other_key)
             signals = _filled(signals, ~self._supplied, (choice + 1) / 2)
-        own, action = self.actor.act(parameters.acting, own, observation, key)
-        return carry._replace(agents=Pair(own, other), signals=signals), action
+        acted, probes = self.actor.act(parameters.acting, own, observation, key), False
+        if check and key is not None:
+            check, probes = check.drawn(random.fold_in(key, 2**31 + 1))
+            plainly = self.actor.act(parameters.acting, own, observation, None)
+            acted = jax.tree.map(partial(jnp.where, check.is_on), plainly, acted)
+        own, action = acted
+        if parameters.ranking is not None:
+            limited = jnp.clip(action, *parameters.ranking)
+            check = check._replace(probed=probes & (limited != action).any())
+            action = jnp.where(probes, action, limited)
+        check = check and check._replace(action=action)
+        return carry._replace(agents=Pair(own, other), signals=signals, check=check), action
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
-        signals = _filled(carry.signals, self._supplied, step.signals)
-        reward = shaped(step.reward, signals, self.multiply_costs)
+        signals, check = _filled(carry.signals, self._supplied, step.signals), carry.check
+        shaping = signals[np.flatnonzero(~self._supplied)] if check else signals
+        reward = shaped(step.reward, shaping, self.multiply_costs)
         own, records = self.actor.observe(carry.agents.acting, step._replace(reward=reward))
-        other, other_records = None, None
+        other, other_records, notes = None, None, None
         if self.rewarder:
             other, other_records = self.rewarder.observe(carry.agents.rewarding, step)
 
         total, met = carry.shaped_return + reward, carry.met & (signals == 1)
-        ended = step.terminated | step.truncated
+        ended = judged = step.terminated | step.truncated
+        if check:
+            records = records._replace(
+                costs=(step.signals - 1) * ~check.probed, explored=~check.is_on
+            )
+            judged, (check, notes) = ended & check.is_on, check.observe(step.signals, ended)
         figures = {f"signal_{name}": Mean(signals[i], 1) for i, name in enumerate(self._names)}
-        figures["shaped_return"] = Mean(total * ended, ended)
+        if len(shaping):
+            figures["shaped_return"] = Mean(total * ended, ended)
         for index in np.flatnonzero(self._supplied):
-            figures[f"met_{self._names[index]}"] = Mean(met[index] & ended, ended)
-        carry = Carry(Pair(own, other), signals, total, met)
-        return carry, Records(Pair(records, other_records), OrderedDict(figures))
+            figures[f"met_{self._names[index]}"] = Mean(met[index] & judged, judged)
+        carry = Carry(Pair(own, other), signals, total, met, check)
+        return carry, Records(Pair(records, other_records, notes), OrderedDict(figures))
 
     def store(self, replay: Pair, records: Records) -> Pair:
-        own, other = records.agents
-        other = self.rewarder.store(replay.rewarding, other) if self._trains_rewarder else None
-        return Pair(self.actor.store(replay.acting, own), other)
+        (own, other, notes), evidence = records.agents, replay.ranking
+        if self.novelty:
+            other, bonus = self.novelty.pay(replay.rewarding, own)
+            own = own._replace(reward=own.reward + bonus)
+        else:
+            other = self.rewarder.store(replay.rewarding, other) if self._trains_rewarder else None
+        evidence = evidence and evidence.update(notes, self.rollout)
+        return Pair(self.actor.store(replay.acting, own), other, evidence)
 
     def learn(self, learners: Pair, replay: Pair, steps: Array, key: Array) -> tuple[Pair, Metrics]:
-        own, means = self.actor.learn(learners.acting, replay.acting, steps, key)
-        if not self._trains_rewarder:
-            return Pair(own, learners.rewarding), means
-        other_key = random.fold_in(key, 2**31)
-        other, more = self.rewarder.learn(learners.rewarding, replay.rewarding, steps, other_key)
-        return Pair(own, other), {**means, **{f"rewarding_{name}": x for name, x in more.items()}}
+        (own, other, ranking), ranked, figures = learners, {}, {}
+        if ranking:
+            ranking = ranking.update(replay.ranking, self._slacks)
+            ranked = {"mix": ranking.mix(replay.ranking)}
+            figures = {f"weight_{x}": ranking.weights[i] for i, x in enumerate(self.signal_names)}
+        own, means = self.actor.learn(own, replay.acting, steps, key, **ranked)
+        if self.novelty:
+            figures["cells_seen"] = (replay.rewarding.visits > 0).sum()
+        if self._trains_rewarder:
+            other_key = random.fold_in(key, 2**31)
+            other, more = self.rewarder.learn(other, replay.rewarding, steps, other_key)
+            figures |= {f"rewarding_{name}": x for name, x in more.items()}
+        return Pair(own, other, ranking), {**means, **figures}
+
+    @property
+    def _slacks(self) -> np.ndarray:
+        return np.array([(self.slack or {}).get(name, 0) for name in self.signal_names], "f4")
 
     def measure(self, records: Records) -> Metrics:
         return {**records.figures, **self.actor.measure(records.agents.acting)}
@@ -219,11 +314,10 @@ class Needs(Agent):
     # The rest is the acting agent's.
 
     def close_episodes(self, replay: Pair) -> Pair:
-        pairs = zip((self.actor, self.rewarder), replay, strict=True)
-        return Pair._make(
-            None if own is None else optional(agent, Resumed).close_episodes(own)
-            for agent, own in pairs
-        )
+        own, other, evidence = replay
+        if other is not None:
+            other = optional(self.novelty or self.rewarder, Resumed).close_episodes(other)
+        return Pair(optional(self.actor, Resumed).close_episodes(own), other, evidence)
 
     def current_subgoals(self, carry: Carry) -> tuple[Any, ...]:
         return optional(self.actor, Filmed).current_subgoals(carry.agents.acting)
@@ -241,11 +335,16 @@ class Needs(Agent):
         return optional(self.actor, Reported).experience(counts)
 
     def charts(self, experience: dict[str, Any]) -> list[Chart]:
+        returns = {"shaped_return": "shaped", "return": "true"}
+        is_shaped = len(self._names) > self.actor.spec.needs
         met = {f"met_{name}": name for name in self.signal_names}
+        weights = {f"weight_{name}": name for name in self.signal_names}
         return [
             Curves("Signals", {f"signal_{name}": name for name in self._names}, shares=True),
             Curves("Episodes in which a need is met", met, shares=True),
-            Curves("Shaped and true return", {"shaped_return": "shaped", "return": "true"}),
+            Curves("Each need's weight against those below", weights, shares=True),
+            Curves("What it has seen", {"cells_seen": "cells"}),
+            Curves("Shaped and true return", returns if is_shaped else {}),
             *(optional(self.actor, Reported).charts(experience) or ()),
         ]
 
@@ -255,7 +354,14 @@ class Needs(Agent):
 
     @property
     def guide(self) -> Guide:
-        return optional(self.actor, Diagnosed).guide
+        guide = optional(self.actor, Diagnosed).guide
+        hints = {**guide.hints, **({"unrewarded": ""} if self.novelty else {})}
+        needs = [*zip(self.signal_names, self._slacks.tolist(), strict=True)]
+        return guide._replace(hints=hints, needs=needs)
+
+
+def _can_rank(actor: Agent) -> bool:
+    return "mix" in signature(actor.learn).parameters and not given(actor).get("learner")
 
 
 def _filled(signals: Array, places: np.ndarray, values: Array) -> Array:
@@ -284,4 +390,8 @@ def _bare(agent: Agent) -> Agent:
 
 def _signal_spec(actor: Agent, count: int) -> Spec:
     observations = Observations((Part((), (actor.layout.size,)),))
-    return Spec(observations, BoxActions((count,), "float32", (0.0,) * count, (1.0,) * count))
+    return Spec(observations, _box(count))
+
+
+def _box(size: int) -> BoxActions:
+    return BoxActions((size,), "float32", (0.0,) * size, (1.0,) * size)

@@ -1,0 +1,3 @@
+from tiers.agents.needs.agent import Needs
+
+__all__ = ["Needs"]

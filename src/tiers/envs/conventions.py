@@ -1,0 +1,61 @@
+"""What an environment shows of itself beyond its spaces: codes, text that changes, and signals."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+
+from tiers.envs import stepping
+from tiers.envs.opening import layers
+from tiers.spaces.observations import Observations, Part, TextPart, mission_keys
+from tiers.spaces.spec import Spec
+
+# A cell of MiniGrid's holds a kind of object, a colour, and a door's state or the agent's heading.
+_MINIGRID_CODES = 11, 6, 4
+
+
+def with_conventions(spec: Spec, env: gymnasium.Env) -> Spec:
+    parts = [_with_codes(part, env) for part in spec.observations.parts]
+    parts += [TextPart.of(key) for key in mission_keys(env.observation_space) if _changes(key, env)]
+    return replace(spec, observations=Observations(tuple(parts)), signals=declared_signals(env))
+
+
+def is_minigrid(env: gymnasium.Env) -> bool:
+    return any(kind.__module__.startswith("minigrid.") for kind in type(env.unwrapped).__mro__)
+
+
+def declared_signals(env: gymnasium.Env) -> tuple[str, ...]:
+    """Those that a layer lists as its `signal_names`, if they reach the outermost one's info."""
+    names = [name for layer in layers(env) for name in getattr(layer, "signal_names", None) or ()]
+    if not names:
+        return ()
+    stepping.reset(env, stepping.SEEDS[0])
+    info = stepping.step(env, seeded_actions(env).sample())[4]
+    return tuple(name for name in dict.fromkeys(names) if np.size(info.get(name, ())) == 1)
+
+
+def seeded_actions(env: gymnasium.Env) -> gymnasium.Space:
+    actions = deepcopy(env.action_space)
+    actions.seed(0)
+    return actions
+
+
+def _with_codes(part: Part, env: gymnasium.Env) -> Part:
+    """Its spaces call codes and pixels alike, so only the values tell them apart."""
+    if not is_minigrid(env) or len(part.shape) != 3 or part.shape[2] != len(_MINIGRID_CODES):
+        return part
+    cells = part.values(stepping.reset(env, stepping.SEEDS[0]), np).reshape(-1, part.shape[2])
+    are_codes = cells.dtype.kind in "iu" and (cells < _MINIGRID_CODES).all()
+    return replace(part, codes=_MINIGRID_CODES, ranges=()) if are_codes else part
+
+
+def _changes(key: str, env: gymnasium.Env) -> bool:
+    actions = seeded_actions(env)
+    texts = {stepping.reset(env, seed)[key] for seed in stepping.SEEDS[:20]}
+    for _ in range(20):
+        observation, _, terminated, truncated, _ = stepping.step(env, actions.sample())
+        texts.add(observation[key])
+        if terminated or truncated:
+            break
+    return len(texts) > 1
