@@ -8,7 +8,7 @@ import pytest
 from probes import Constant, Corridor, Counter, Line, drive, key, stored
 
 import tiers
-from tiers.agents.needs import shaped
+from tiers.agents.needs.agent import shaped
 from tiers.cli import run_command
 
 COURIER = "tiers/Courier-v0"
@@ -75,7 +75,11 @@ def test_named_and_learned_signals_mix_in_the_order_given():
         Counter(info={"calm": 0.5}), early=lambda seen: seen[0] <= 2, fed=lambda _: 1
     )
     agent = tiers.Needs(
-        acting_agent=PPO, needs=["early", "learned", "calm", "fed"], signals="constant", constant=1
+        acting_agent=PPO,
+        needs=["early", "learned", "calm", "fed"],
+        signals="constant",
+        constant=1,
+        ranked=False,
     )
     run = tiers.train(agent, env, steps=100)
     [row] = run.metrics

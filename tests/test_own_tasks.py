@@ -111,11 +111,10 @@ def test_point_maze_trains_by_its_bare_id_and_loads_without_naming_it(tmp_path):
     assert tiers.load(tmp_path).evaluate(1)["seeds"][0]["success"] in (0, 1)
 
 
-def test_minigrid_goes_in_flattened_unless_its_mission_changes():
+def test_minigrid_goes_in_with_its_codes_as_categories():
     run = tiers.train(PPO, "MiniGrid-Empty-5x5-v0", steps=100)
     assert run.agent.layout.size == 7 * 7 * 3 + 4 and run.evaluate(1)["seeds"][0]["length"] > 0
-    with pytest.raises(tiers.TaskError, match="DictObservationSpaceWrapper"):
-        tiers.train(PPO, "MiniGrid-GoToDoor-5x5-v0")
+    assert run.agent.inputs.size == 7 * 7 * (11 + 6 + 4) + 4 + 7
 
 
 class Cue(gymnasium.Env):

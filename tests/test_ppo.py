@@ -25,8 +25,8 @@ def test_advantages_stop_at_both_endings_and_bootstrap_past_one():
     rows = Transition(seen, seen, np.array([3, 6, 1] * 2, np.float32), seen, *ends)
     samples, returns, mean = agent.samples(learners, rows)
     expected = np.array([1, 4, -1 + 4 / 4, 1, 2, -1 + 2 / 4])
-    np.testing.assert_allclose(returns.restore(samples.target[:, None])[:, 0], 4 + expected, 1e-5)
-    np.testing.assert_allclose(samples.advantage, (expected - 1.25) / expected.std(), atol=1e-5)
+    np.testing.assert_allclose(returns.restore(samples.target)[:, 0], 4 + expected, 1e-5)
+    np.testing.assert_allclose(samples.advantage[:, 0], expected, atol=1e-5)
     assert mean == pytest.approx(5.25)
 
 

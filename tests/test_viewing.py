@@ -1,6 +1,7 @@
 """Reports, films and TensorBoard."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -9,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image, ImageSequence
 from playwright.sync_api import sync_playwright
-from probes import Counter, Line
+from probes import Corridor, Counter, Line
 from tiny import SMALL, TINY
 
 import tiers
@@ -69,6 +70,31 @@ def test_runs_are_grouped_by_what_sets_them_apart_and_a_seed_counts_once():
     rows = [(row["Agent"], row["Seeds"], row["Failed seeds"]) for row in made.summary[env]]
     assert rows == [("q steps=2000", "3", "3 below 50%"), ("q steps=1000", "1", "1 below 50%")]
     assert made.results[0]["return"] == pytest.approx(first.metrics_by_seed[0][-1]["return"])
+
+
+def test_the_page_opens_with_its_answer_and_claims_nothing_from_one_seed(tmp_path):
+    agent, env = TINY["q"]
+    runs = [tiers.train(agent, env, steps=steps) for steps in (1000, 2000)]
+    tiers.report(*runs, out=tmp_path / "page.html")
+    text = (tmp_path / "page.html").read_text("utf-8")
+    assert "too few seeds to say" in text.split("<h2>")[0] and "Which is better" not in text
+
+
+def test_a_run_displays_itself_with_its_film():
+    shown = tiers.load(SAVED / "q")._repr_html_()
+    assert shown.startswith("<iframe srcdoc=") and "data:image/gif" in shown
+
+
+def test_a_run_without_a_success_flag_that_earns_nothing_has_failed():
+    run = tiers.train(TINY["q"][0], Corridor(cells=60), steps=5000)
+    assert tiers.report(run).summary["Corridor"][0]["Failed seeds"] == "1 not learning"
+
+
+def test_a_label_has_only_what_differs_in_an_agent_within():
+    agents = (tiers.Needs(acting_agent=replace(TINY["ppo"][0], epochs=n)) for n in (1, 2))
+    runs = [tiers.train(replace(x, signals="constant"), Line(), steps=100) for x in agents]
+    labels = [row["Agent"] for row in tiers.report(*runs).summary["Line"]]
+    assert labels == ["needs acting_agent.epochs=1", "needs acting_agent.epochs=2"]
 
 
 def test_a_curve_weighs_rows_by_their_episodes():
