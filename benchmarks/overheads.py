@@ -58,6 +58,8 @@ def calls():
         run = tiers.train(agent, Idle(), steps=20_000)
         figures[f"{agent.name} step without learning, µs"] = pace(run)
         figures[f"{agent.name} policy(obs), µs"] = microseconds(partial(run.policy(), SEEN))
+        of_many = partial(run.policy(batch=256), np.tile(SEEN, (256, 1)))
+        figures[f"{agent.name} policy of 256, µs"] = microseconds(of_many)
     return figures
 
 
