@@ -120,7 +120,7 @@ def _show_saved(out: Path, named: list[str]) -> None:
 def _show_diagnosis(run: Any) -> None:
     failing = {seed: said for i, seed in enumerate(run.seeds) if (said := run.diagnose(i))}
     for seed in list(failing)[:_SEEDS_DIAGNOSED]:
-        print(f"Seed {seed} is not succeeding yet:", *map(_wrapped, failing[seed]), sep="\n")
+        print(f"Seed {seed} falls short:", *map(_wrapped, failing[seed]), sep="\n")
     if more := list(failing)[_SEEDS_DIAGNOSED:]:
         print("Nor are seeds", ", ".join(map(str, more)))
 

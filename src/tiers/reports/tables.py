@@ -97,6 +97,11 @@ def answer(arena: Arena) -> str:
     style, seeds = style_of(measure, scores[best]), len(scores[best])
     said = f"On {arena.name}, {best} ends with a {measure}{' rate' * (measure == 'success')} of "
     said += f"{middles[best].value:{style}}, over {seeds} seed{'s' * (seeds > 1)}"
+    # The most reward may come of breaking needs.
+    group = next(group for group in arena.groups if group.label == best)
+    shares = {need.removeprefix("met_"): group.finals(need) for need in arena.needs}
+    if met := [f"{name} {estimate(x).value:.0%}" for name, x in shares.items() if x]:
+        said += f" (needs met: {', '.join(met)})"
     if not others:
         return f"{said}."
     second = others[0]
