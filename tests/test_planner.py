@@ -145,12 +145,12 @@ def test_a_full_map_is_named_once_and_the_run_is_kept(caplog, tmp_path):
 )
 def test_the_diagnosis_tells_a_bad_gait_from_a_bad_map(amiss, finding):
     sound = {"success": 0, "speed": 0.7, "stuck": 0, "exploring": 0, "time_needed": 0.5}
-    [said] = diagnose(GUIDE, [sound | amiss] * 8)
-    assert said.startswith(finding)
+    said, unrewarded = diagnose(GUIDE, [sound | amiss] * 8)
+    assert said.startswith(finding) and "novelty" in unrewarded
 
 
 def test_a_goal_with_no_way_to_it_is_blamed_on_the_map():
-    [said] = tiers.train(FIXED, lambda: Walled([]), steps=16_000).diagnose()
+    said, _ = tiers.train(FIXED, lambda: Walled([]), steps=16_000).diagnose()
     assert said.startswith("The map is at fault")
 
 

@@ -47,7 +47,7 @@ def test_the_loss_is_the_clipped_objective_with_value_and_entropy_terms(ratio, a
         entropy_weight=0.1,
         largest_gradient=1,
     )
-    numbers = (np.array([x], np.float32) for x in (np.log(0.5 / ratio), advantage, 3))
+    numbers = (np.array([x], np.float32) for x in (np.log(0.5 / ratio), advantage, [3]))
     batch = Samples(np.ones((1, 1), np.float32), np.array([1]), *numbers)
     loss, _ = learner.loss(learner.init(np.random.default_rng(0)).weights(), batch)
     assert loss == pytest.approx(0.5 * 9 - gain - 0.1 * np.log(2), abs=1e-5)

@@ -176,13 +176,15 @@ def _add_agent_options(parser: argparse.ArgumentParser, groups: Any, name: str) 
         default = item.default if isinstance(source, type) else getattr(source, item.name)
         shown = "" if default is MISSING or default is None else getattr(default, "name", default)
         about = item.about + f" (default: {shown})" * (str(shown) not in ("", "()"))
+        counts = item.kind is Any and isinstance(default, int)
         try:
             groups[agent_help.group_of(name, item.name)].add_argument(
                 "--" + item.name.replace("_", "-"),
                 help=about.replace("%", "%%"),
                 default=argparse.SUPPRESS,
                 dest=commands.OPTION + item.name,
-                **_reader(item.kind),
+                # Such as --levels, which is mostly a count, though it takes a list too.
+                **_reader(item.kind) | ({"metavar": "N"} if counts else {}),
             )
         except argparse.ArgumentError:
             raise OptionError(

@@ -130,10 +130,13 @@ def _first_try(task: Task, walk: _Walk, in_info: bool) -> list[str]:
     has_preset = any((x.agent, x.env) == ("hac", task.preset_id) for x in all_presets())
     if is_box and (has_end_goal(None, task) or has_preset):
         return ["hac"]
+    is_tabular = not is_box and 0 < States(layout).count <= _FEW_STATES
+    if is_tabular and goal_size:
+        return ["hierq"]
     if not is_box and task.subgoals is not None:
         return ["hdqn"]
-    if not is_box and 0 < States(layout).count <= _FEW_STATES:
-        return ["hierq" if goal_size else "q"]
+    if is_tabular:
+        return ["q"]
     is_sparse = (
         len(set(walk.rewards)) <= _FEW_REWARDS and np.mean(np.array(walk.rewards) > 0) < 0.01
     )
