@@ -71,8 +71,18 @@ def test_shares_are_nested_and_a_need_that_nothing_breaks_has_none():
 def test_a_weight_rises_while_checks_fail_beyond_the_slack_and_falls_otherwise():
     results = np.float32([[10, 10, 10], [0, 3, 3], [0, 1, 1]])
     before, evidence = Ranking.start(3, 0), Evidence.start(3, 0)._replace(results=results)
-    after = before.update(evidence, np.float32([0, 0, 0.9]))
+    after = before.update(evidence, np.float32([0, 0, 0.9]), True)
     assert np.sign(after.log_odds - before.log_odds).tolist() == [-1, 1, -1]
+
+
+def test_a_need_that_fails_early_on_is_pursued_alone_unless_it_is_the_last():
+    def shares(broken, is_early):
+        results = np.float32([[10, 10], broken, broken])
+        evidence = Evidence.start(2, 0)._replace(results=results)
+        return Ranking.start(2, 0).update(evidence, np.zeros(2), is_early).mix(evidence).shares
+
+    assert shares([5, 5], True).tolist() == [0, 1, 0]
+    assert shares([5, 5], False).all() and shares([0, 5], True).all()
 
 
 def test_actions_are_limited_only_where_the_need_was_never_met():

@@ -292,7 +292,8 @@ class Needs(Agent):
     def learn(self, learners: Pair, replay: Pair, steps: Array, key: Array) -> tuple[Pair, Metrics]:
         (own, other, ranking), ranked, figures = learners, {}, {}
         if ranking:
-            ranking = ranking.update(replay.ranking, self._slacks)
+            is_early = steps < self.default_steps // 2
+            ranking = ranking.update(replay.ranking, self._slacks, is_early)
             ranked = {"mix": ranking.mix(replay.ranking)}
             figures = {f"weight_{x}": ranking.weights[i] for i, x in enumerate(self.signal_names)}
         own, means = self.actor.learn(own, replay.acting, steps, key, **ranked)

@@ -25,6 +25,7 @@ _SLACK_USED = 0.6  # what it aims at, to stay within the whole
 _MEMORY, _WORSE = 30, 1.05  # in checks; and the ratio to its best at which a need is worse
 _CHECKS_A_ROUND = 4  # that count towards that memory, since the policy needs rounds to answer
 _QUIET = 2000  # steps
+_HEAD_START = 150  # checks
 
 
 class Check(NamedTuple):
@@ -92,13 +93,14 @@ class Ranking(NamedTuple):
     recent: Array  # rows of the share of checks that broke each need, and their mean shortfall
     best: Array  # likewise, as far as the greatest weight has brought them; 0 until then
     pressed: Array  # It has needed that weight, so no lower need may limit the actions.
+    alone: Array  # It has a head start: nothing below it is pursued yet.
     limits: Any
 
     @classmethod
     def start(cls, count: int, actions: int) -> Self:
         weights = np.array([_FIRST] * (count - 1) + [0], np.float32), np.zeros(count, np.float32)
         levels = np.zeros((2, 2, count), np.float32)
-        rest = np.zeros(count, bool), no_limits(actions) if actions else None
+        rest = *np.zeros((2, count), bool), no_limits(actions) if actions else None
         return cls._make((*weights, np.float32(0), *levels, *rest))
 
     @property
@@ -108,11 +110,11 @@ class Ranking(NamedTuple):
     def mix(self, evidence: Evidence) -> Mix:
         """By w₁A₁ + (1 - w₁)(w₂A₂ + (1 - w₂)(… A))."""
         # While nothing breaks a need, all that its value can add is noise.
-        weights = self.weights * (evidence.unbroken < _QUIET)
+        weights = jnp.where(self.alone, 1, self.weights) * (evidence.unbroken < _QUIET)
         left = jnp.cumprod(jnp.append(np.float32(1), 1 - weights))
         return Mix(jnp.append(left[-1], left[:-1] * weights), self.pressed)
 
-    def update(self, evidence: Evidence, slack: np.ndarray) -> "Ranking":
+    def update(self, evidence: Evidence, slack: np.ndarray, is_early: Array) -> "Ranking":
         count = evidence.results[0, 0]
         means, checks = evidence.results[1:] / jnp.maximum(count, 1), self.checks + count
         rate = jnp.minimum(count, _CHECKS_A_ROUND) / _MEMORY
@@ -127,12 +129,16 @@ class Ranking(NamedTuple):
         # Within a slack, checks are meant to fail, so a rise is no warning.
         fall = jnp.where(slack > 0, _FALL + _RISE * slack, _FALL / jnp.maximum(self.caution, 1))
         move = jnp.clip(_RISE * count * error, -fall, _RISE)
+        move *= jnp.cumsum(self.alone) == self.alone
         log_odds = jnp.clip(self.log_odds + move, _LEAST, _MOST)
         risen = _SLOWING * jnp.maximum(log_odds - self.log_odds, 0)
         caution = jnp.where(self.caution > 0, self.caution + risen, move < 0)
 
         pressed = self.pressed | at_most
-        struggles = pressed | (recent[0] > slack + _STRUGGLING) | (checks == 0)
+        fails = (recent[0] > slack + _STRUGGLING) | (checks == 0)
+        # However light, a lower need can lead the policy away before it finds a higher one's best.
+        alone = (fails & is_early & (checks < _HEAD_START)).at[-1].set(False)
+        struggles = pressed | fails
         heeded = (slack == 0) & (jnp.cumsum(struggles) == struggles)
         limits = evidence.edges and evidence.edges.limits(heeded)
-        return Ranking(log_odds, caution, checks, recent, best, pressed, limits)
+        return Ranking(log_odds, caution, checks, recent, best, pressed, alone, limits)
