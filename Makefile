@@ -12,7 +12,7 @@ benchmark: develop .venv-peers/installed .venv-rejax/installed
 	rm -f benchmarks/results/*.csv
 	rm -rf runs/benchmark
 	$(BIN)/python benchmarks/claims.py runs/benchmark/hac
-	for study in studies/own_tasks examples/hac_variants examples/option_critic; do \
+	for study in studies/own_tasks studies/mazes studies/planner_choices examples/hac_variants examples/option_critic; do \
 		$(BIN)/tiers study $$study.toml --out runs/benchmark/$$study && \
 		cp runs/benchmark/$$study/results.csv benchmarks/results/$${study#*/}.csv || exit; \
 	done
@@ -21,6 +21,8 @@ benchmark: develop .venv-peers/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/chain_curves.py
 	$(BIN)/python benchmarks/needs.py returns
 	$(BIN)/python benchmarks/needs.py ranked
+	$(BIN)/pip install --quiet mo-gymnasium
+	$(BIN)/python benchmarks/needs_elsewhere.py
 
 .venv-%/installed: benchmarks/%.txt
 	$(PYTHON) -m venv $(@D)

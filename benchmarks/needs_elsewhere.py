@@ -59,6 +59,7 @@ for task, steps in {
 }.items():
     add(task, "novelty", NOVELTY, f"MiniGrid-{task}-v0", steps, 5)
     add(task, "ppo", PPO, f"MiniGrid-{task}-v0", steps, 1)
+add("DoorKey-8x8", "novelty, longer", NOVELTY, "MiniGrid-DoorKey-8x8-v0", 120_000, 5)
 for task, steps in {
     "MountainCarContinuous-v0": 49_000,
     "Pendulum-v1": 300_000,
@@ -71,7 +72,7 @@ for task, steps in {
 
 for deadline in FRONT:
     make = partial(lambda deadline, **more: partial(Treasure, deadline, **more), deadline)
-    compare(f"treasure, {deadline}", make, ["on_time"], [10], seeds=(5, 1), episodes=1)
+    compare(f"treasure, {deadline}", make, ["on_time"], [10], seeds=(3, 1), episodes=1)
 
 
 def measure(job):
