@@ -1,9 +1,9 @@
 """`python do.py demo` or `python do.py test`, on any system. Each sets up .venv first."""
 
+import shutil
 import subprocess
 import sys
 import time
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parent
@@ -15,17 +15,21 @@ def run(*words):
         sys.exit(status)
 
 
-def install(package, stamp):
+def install(stamp, *requests):
     stamp, recipes = ROOT / ".venv" / stamp, [ROOT / "pyproject.toml", ROOT / "constraints.txt"]
     if not stamp.exists() or any(path.stat().st_mtime > stamp.stat().st_mtime for path in recipes):
         if not BIN.exists():
-            venv.create(ROOT / ".venv", with_pip=True, symlinks=sys.platform != "win32")
-        run("pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", package)
+            # ONNX Runtime, Ray and the MuJoCo that the robots need have no build for a later one.
+            name = "python" + (ROOT / ".python-version").read_text().strip()
+            python = shutil.which(name) or sys.executable
+            subprocess.run([python, "-m", "venv", ".venv"], cwd=ROOT, check=True)
+        for words in requests:
+            run("pip", "install", "--quiet", "--constraint", "constraints.txt", *words)
         stamp.touch()
 
 
 def demo():
-    install(".", "installed")
+    install("installed", ["--editable", "."])
     out = time.strftime("runs/demo-%Y%m%d-%H%M%S")
     run("tiers", "train", "hac", "MountainCarContinuous-v0", "--out", out)
     for command in ("eval", "watch", "report"):
@@ -33,7 +37,8 @@ def demo():
 
 
 def develop():
-    install(".[dev]", "installed-dev")
+    # OGBench pulls in labmaze, which its mazes do not use and which has no build for Python 3.14.
+    install("installed-dev", ["--editable", ".[dev]"], ["--no-deps", "ogbench", "tqdm"])
 
 
 def test():

@@ -127,7 +127,7 @@ def test_run_again_it_does_only_what_is_missing(local, tmp_path, capsys):
     tiers.study(CHAIN | {"seeds": 1, "steps": 1000}, tmp_path)
     again = tiers.study(CHAIN, tmp_path)
     assert without_times(again) == without_times(local)
-    assert all(map(same_run, runs_in(tmp_path), runs_in(local.folder)))
+    assert all(map(same_run, runs_in(tmp_path), runs_in(local.folder), strict=True))
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/**/*")}
     capsys.readouterr()
     assert tiers.study(CHAIN, tmp_path).results == again.results
@@ -204,4 +204,4 @@ def test_ray_gives_the_same_results_though_a_worker_is_killed(
         cluster.shutdown()
     assert killed and not ray.is_initialized()
     assert without_times(remote) == without_times(local)
-    assert all(map(same_run, runs_in(tmp_path), runs_in(local.folder)))
+    assert all(map(same_run, runs_in(tmp_path), runs_in(local.folder), strict=True))

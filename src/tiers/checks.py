@@ -1,7 +1,9 @@
 """Checks on the numbers and names that users give."""
 
 import math
+from annotationlib import Format
 from collections.abc import Collection, Iterable
+from inspect import Signature, signature
 from numbers import Real
 from typing import Any
 
@@ -42,8 +44,13 @@ def known_names(complaint: str, names: Iterable[Any], known: Collection[str]) ->
 def finite_numbers(name: str, given: Any) -> tuple[float, ...]:
     try:
         values = tuple(np.asarray(given, float).ravel().tolist())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = (math.nan,)
     if not all(map(math.isfinite, values)):
         raise OptionError(f"{name} must be finite numbers, not {given!r}.")
     return values
+
+
+def signature_of(function: Any) -> Signature:
+    """A user's annotations may name what only a type checker imports."""
+    return signature(function, annotation_format=Format.STRING)

@@ -84,7 +84,7 @@ def _inline_device(threaded: bool) -> Any:
 
         with nullcontext() if threaded else _one_thread():
             return cast(Any, make_cpu_client(asynchronous=False)).devices()[0]
-    except (ImportError, TypeError):  # jaxlib does not promise it, and it only buys speed.
+    except ImportError, TypeError:  # jaxlib does not promise it, and it only buys speed.
         return None
 
 

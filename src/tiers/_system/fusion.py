@@ -1,15 +1,13 @@
 """Telling XLA where to stop fusing, and where to make one kernel."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxpr_as_fun
-
-Tree = TypeVar("Tree")
 
 # What XLA is known to put in a joined kernel. Anything else may abort the process.
 _JOINABLE = frozenset(
@@ -26,7 +24,7 @@ _JOINABLE = frozenset(
 )
 
 
-def once(tree: Tree) -> Tree:
+def once[Tree](tree: Tree) -> Tree:
     """The same values, worked out in a kernel of their own.
 
     On a CPU, XLA would copy a long chain of cheap operations into every kernel that reads its

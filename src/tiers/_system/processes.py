@@ -56,7 +56,7 @@ class Child:
     def receive(self) -> Any:
         try:
             reply = pickle.load(self.process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             raise Died(f"process died, with status {self.process.wait()}") from None
         if isinstance(reply, Exception):
             raise reply

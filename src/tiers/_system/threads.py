@@ -5,14 +5,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
 from threading import Event
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-def interleave(
-    jobs: Sequence[Generator[Item, None, None]], at_once: int, on_exit: Callable[[], object]
-) -> Generator[Item, None, None]:
+def interleave[Item](
+    jobs: Sequence[Generator[Item]], at_once: int, on_exit: Callable[[], object]
+) -> Generator[Item]:
     """Runs jobs on threads, and yields their items on the caller's thread as they come.
 
     An error in a job, or closing this generator, stops each job at its next item. `on_exit` is
@@ -28,7 +25,7 @@ def interleave(
     inbox: SimpleQueue[Item | Future[None]] = SimpleQueue()
     stopping = Event()
 
-    def drain(job: Generator[Item, None, None]) -> None:
+    def drain(job: Generator[Item]) -> None:
         with closing(job):
             for item in job:
                 inbox.put(item)

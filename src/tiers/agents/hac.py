@@ -355,7 +355,7 @@ class HAC(Agent):
     def close_episodes(self, replay: ReplayState) -> ReplayState:
         return self.buffer.cut_off(replay)
 
-    def lower_options(self, saved: "HAC", levels: int) -> dict[str, Any]:
+    def lower_options(self, saved: HAC, levels: int) -> dict[str, Any]:
         names = ["squash_values", "discount"]
         names += ["horizon", "relative_subgoals", "reach", "subgoal_discount"] * (levels > 1)
         return lower_options(self, saved, levels, names)
@@ -379,7 +379,7 @@ class HAC(Agent):
     def target(self) -> Any:
         return self.geometry.target
 
-    def with_target(self, target: Array) -> "HAC":
+    def with_target(self, target: Array) -> HAC:
         return self.geometry.retargeted(self, target)
 
     @property

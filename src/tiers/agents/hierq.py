@@ -43,7 +43,7 @@ class SubgoalTable(NamedTuple):
     best_value: Any  # [states, goals]
     best: Any  # the subgoal that has it, or -1 while none has any value
 
-    def changes(self, states: Array, subgoal: Array, target: Array, rate: float) -> "SubgoalTable":
+    def changes(self, states: Array, subgoal: Array, target: Array, rate: float) -> SubgoalTable:
         """For one subgoal, several states and every goal."""
         change, _ = towards(self.values, (states, subgoal), target[None], rate)
         best_value, best = self.best_value[states], self.best[states]
@@ -161,7 +161,7 @@ class HierQ(Agent):
         example = trail, action, np.zeros(self.layout.size, np.float32), np.False_, goals
         return ReplayBuffer(Record._make(example), self.envs, self.rollout)
 
-    def lower_options(self, saved: "HierQ", levels: int) -> dict[str, Any]:
+    def lower_options(self, saved: HierQ, levels: int) -> dict[str, Any]:
         return {"discount": saved.discount} | ({"horizon": saved.horizon} if levels > 1 else {})
 
     def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:
@@ -278,7 +278,7 @@ class HierQ(Agent):
     def measure(self, records: Records) -> Metrics:
         return measure_attempts(records.closes, records.reached, records.held)
 
-    def with_target(self, target: Array) -> "HierQ":
+    def with_target(self, target: Array) -> HierQ:
         vars(aimed := copy(self))["target"] = target
         return aimed
 

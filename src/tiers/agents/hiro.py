@@ -322,7 +322,7 @@ class HIRO(Agent):
     def close_episodes(self, replay: ReplayState) -> ReplayState:
         return self.buffer.cut_off(replay)
 
-    def lower_options(self, saved: "HIRO", levels: int) -> dict[str, Any]:
+    def lower_options(self, saved: HIRO, levels: int) -> dict[str, Any]:
         return lower_options(self, saved, levels, ["discount", "reach", "reward_scale"])
 
     def adopt(self, learners: StackState, saved: StackState, levels: int) -> StackState:
@@ -344,7 +344,7 @@ class HIRO(Agent):
     def target(self) -> Any:
         return None if self.goal is None else self.geometry.target
 
-    def with_target(self, target: Array) -> "HIRO":
+    def with_target(self, target: Array) -> HIRO:
         return self.geometry.retargeted(self, target)
 
     @property

@@ -250,5 +250,5 @@ def _show_summary(made: Any) -> None:
         lines.insert(1, ["-" * width for width in widths])
         print(env)
         for line in lines:
-            print("|", " | ".join(map(str.ljust, line, widths)), "|")
+            print("|", " | ".join(map(str.ljust, line, widths, strict=True)), "|")
         print()

@@ -51,7 +51,7 @@ class Agent(Configured, ABC):
     # The task's spaces, which training sets. Every method below `resolved` may read them.
     spec: Spec = field(default=None, repr=False)  # type: ignore[assignment]
 
-    def resolved(self, task: "Task") -> dict[str, Any]:
+    def resolved(self, task: Task) -> dict[str, Any]:
         """The options that depend on the task. They are saved with the others."""
         return {}
 
@@ -100,7 +100,7 @@ class Agent(Configured, ABC):
         """What to report of a step."""
         return {}
 
-    def fitted(self, task: "Task") -> Self:
+    def fitted(self, task: Task) -> Self:
         """This agent with every option settled, and the task's spaces."""
         if not isinstance(task.spec.actions, self.action_kinds):
             raise TaskError(

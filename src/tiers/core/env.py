@@ -1,7 +1,5 @@
 """What a JAX environment provides, and what one step of any environment tells an agent."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from annotationlib import Format, get_annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass, replace
 from enum import Enum
@@ -81,7 +82,9 @@ def options_of(owner: Any) -> dict[str, Option]:
 def _option(owner: type, item: Field[Any]) -> Option:
     kind: Any = item.type
     if isinstance(kind, str):
-        home = next(c for c in owner.__mro__ if item.name in getattr(c, "__annotations__", ()))
+        home = next(
+            c for c in owner.__mro__ if item.name in get_annotations(c, format=Format.STRING)
+        )
         try:
             kind = eval(kind, getattr(sys.modules.get(home.__module__), "__dict__", {}))
         except Exception:  # It names what only a type checker, or a function's body, can see.

@@ -1,13 +1,11 @@
 """What an agent may add to `Agent`, by defining any of these names. Each shows its default."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from tiers.core.charts import Chart, Lines
-
-Optional = TypeVar("Optional")
 
 
 class Filmed:
@@ -116,6 +114,6 @@ class _WithDefaults:
         return getattr(self._agent if hasattr(type(self._agent), name) else self._defaults, name)
 
 
-def optional(agent: Any, protocol: type[Optional]) -> Optional:
+def optional[Optional](agent: Any, protocol: type[Optional]) -> Optional:
     """The agent, with the protocol's defaults for what it leaves out."""
     return _WithDefaults(agent, protocol())  # type: ignore[return-value]

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from functools import partial
-from inspect import signature
 from typing import Any
 
 import gymnasium
@@ -12,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 
 from tiers._system.compiling import jit_with_cache
-from tiers.checks import known_names
+from tiers.checks import known_names, signature_of
 from tiers.core.env import JaxEnv
 from tiers.core.random import as_key, draw_key_data
 from tiers.envs.opening import shared_programs
@@ -23,7 +22,7 @@ from tiers.tasks.registry import COMPILED
 def build(source: str, **options: Any) -> JaxEnv:
     """The bundled JAX environment that `module:Class` names."""
     creator: Any = load_env_creator(source)
-    known_names(f"{creator.__name__} has no option", options, signature(creator).parameters)
+    known_names(f"{creator.__name__} has no option", options, signature_of(creator).parameters)
     return creator(**options)
 
 
@@ -107,6 +106,6 @@ def _to_numpy(space: spaces.Space, value: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _to_numpy(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_to_numpy, space, value))
+        return tuple(map(_to_numpy, space, value, strict=True))
     array = np.array(value, space.dtype)
     return array[()] if isinstance(space, spaces.Discrete) else array

@@ -81,15 +81,18 @@ def _located(goal: Goal, task: Task) -> tuple[Task, Goal]:
 def _measured(goal: Any, task: Task, role: str, half_ranges: Any = None) -> Goal:
     """The goal with its bounds and tolerance explicit: as given, as declared, or as surveyed."""
     names = "low", "high", "tolerance", "target"
-    given = {name: _spread(goal, name) for name in names if getattr(goal, name) is not None}
+    given: dict[str, Any] = {
+        name: _spread(goal, name) for name in names if getattr(goal, name) is not None
+    }
     is_angle = np.isin(goal.entries, goal.angles)
     declared = np.repeat([[-np.inf], [np.inf]], len(is_angle), 1)
     if not goal.function:
         declared = observation_bounds(task.observation_space)[
             :, positions(goal, task.spec.observations)
         ]
-    low, high = np.where(is_angle, [[-np.pi], [np.pi]], declared)
-    low, high = given.get("low", low), given.get("high", high)
+    bounds = np.where(is_angle, [[-np.pi], [np.pi]], declared)
+    low: np.ndarray = given.get("low", bounds[0])
+    high: np.ndarray = given.get("high", bounds[1])
 
     # A goal task's spaces are often careless, unless it has taken the trouble to offer a Goal.
     doubted = _follows_desired(goal, task) and task.goal_space is None

@@ -33,7 +33,7 @@ class Identity(NamedTuple):
     trial: str | None = None  # each step's observation as one number, and its reward
     traits: str | None = None  # a digest of its classes and their plain attributes
 
-    def difference(self, other: "Identity") -> str | None:
+    def difference(self, other: Identity) -> str | None:
         """What shows that the other is another task, if anything does."""
         for name in ("id", "kwargs", "time_limit"):
             ours, theirs = getattr(self, name), getattr(other, name)
@@ -43,7 +43,7 @@ class Identity(NamedTuple):
             return "the same seeds and actions give other observations or rewards"
         return None
 
-    def is_alike(self, other: "Identity") -> bool:
+    def is_alike(self, other: Identity) -> bool:
         """Stricter: a mended task may be resumed on, but its runs are not to be pooled."""
         traits = {self.traits, other.traits} - {None}
         return len(traits) < 2 and not self.difference(other)

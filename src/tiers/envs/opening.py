@@ -9,12 +9,12 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
+from tiers.checks import signature_of
 from tiers.core.env import JaxEnv
 from tiers.errors import OptionError, TaskError, suggest
 
@@ -28,6 +28,8 @@ _COLLECTIONS = {
     "minigrid": ("MiniGrid-", "BabyAI-"),
     "ogbench": ("pointmaze-", "antmaze-", "humanoidmaze-", "antsoccer-"),
 }
+# Its mazes do without labmaze, which it pulls in, and which has no build for Python 3.14.
+_INSTALLED_AS = {"ogbench": "--no-deps ogbench tqdm"}
 
 shared_programs: ContextVar[dict[Any, Any] | None] = ContextVar("shared_programs", default=None)
 
@@ -136,7 +138,7 @@ def _import_collection(env_id: str) -> None:
     for module, beginnings in _COLLECTIONS.items():
         if env_id.startswith(beginnings):
             if find_spec(module) is None:
-                package = module.replace("_", "-")
+                package = _INSTALLED_AS.get(module, module.replace("_", "-"))
                 raise TaskError(f"Unknown environment {env_id!r}. Try: pip install {package}")
             import_module(module)
 
@@ -151,7 +153,7 @@ def _open_adapter(source: JaxEnv) -> AbstractContextManager[gymnasium.Env]:
 @contextmanager
 def _call(function: Callable[[], Any]) -> Iterator[gymnasium.Env]:
     try:
-        signature(function).bind()
+        signature_of(function).bind()
     except TypeError as error:
         raise TaskError(
             f"The env function is called with no arguments, but is {error}. Give them with "

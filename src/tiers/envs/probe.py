@@ -120,7 +120,7 @@ def walks(env: gymnasium.Env, spec: Spec) -> list[np.ndarray]:
 
 
 def _finite(observations: list[np.ndarray]) -> np.ndarray:
-    if not np.isfinite(observations).all():
+    if not np.isfinite(np.array(observations)).all():
         raise TaskError(
             "The environment returned an observation that is NaN or infinite under random "
             "actions. Mend the environment."

@@ -1,12 +1,12 @@
 """Named signals, which an environment reports in its `info`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from inspect import signature
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from tiers.checks import signature_of
 from tiers.errors import OptionError, TaskError, suggest
 
 _GIVEN = "observation", "action", "reward", "info"
@@ -39,7 +39,7 @@ def _wanted(name: str, signal: Any) -> tuple[list[int], list[tuple[str, int]]]:
     if not callable(signal):
         raise OptionError(f"The signal {name!r} must be a function, not {signal!r}.")
     try:
-        parameters = [*signature(signal).parameters.values()]
+        parameters = [*signature_of(signal).parameters.values()]
     except ValueError:  # A built-in may not say.
         return [0], []
     places, keywords = [], []
@@ -73,7 +73,7 @@ def read_signals(names: Sequence[str], info: Mapping[str, Any], numpy: Any = np)
             )
         try:
             return numpy.asarray(info[name], np.float32).reshape(())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TaskError(f"The need {name!r} must be one number, not {info[name]!r}.") from None
 
     return [read(name) for name in names]

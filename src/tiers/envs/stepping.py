@@ -1,12 +1,12 @@
 """Resetting and stepping a Gymnasium environment, and naming what it returns amiss."""
 
 from collections.abc import Mapping
-from inspect import signature
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from tiers.checks import signature_of
 from tiers.errors import TaskError
 
 # Many simulators take their seed as a C int. Ours lie far above the small ones of evaluation.
@@ -22,7 +22,7 @@ def reset(env: gymnasium.Env, seed: int | None) -> Any:
         # A wrapper trips over an old signature before we can see it.
         try:
             wrapped = {} if env is env.unwrapped else {"options": None}
-            signature(env.unwrapped.reset).bind(seed=seed, **wrapped)
+            signature_of(env.unwrapped.reset).bind(seed=seed, **wrapped)
         except TypeError:
             raise TaskError(f"reset() must take the keywords seed and options. {_MORE}") from error
         if env is not env.unwrapped:
@@ -37,7 +37,7 @@ def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Mappi
     result: Any = env.step(action)
     try:
         observation, reward, terminated, truncated, info = result
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TaskError(
             "step() must return (observation, reward, terminated, truncated, info). Old Gym's "
             "`done` is now those two flags."
@@ -55,7 +55,7 @@ def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Mappi
 def _number(reward: Any) -> float:
     try:
         return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TaskError(
             f"A reward must be one number, not {reward!r}. Combine several with "
             "gymnasium.wrappers.TransformReward, or report them in info as needs."

@@ -48,7 +48,7 @@ class Task:
     def identity(self) -> Identity:
         return self.known_as or identify(self.open, self.spec)
 
-    def with_function(self, function: Any) -> "Task":
+    def with_function(self, function: Any) -> Task:
         """As it is with the function's values at the end of the flat observation."""
         if function is None or len(self.spec.observations.positions(function)):
             return self

@@ -30,7 +30,7 @@ class Level(Checked):
         if self.learner is not None and self.network is not None:
             raise OptionError("A level's learner has networks of its own. Give it that network.")
 
-    def over(self, **defaults: Any) -> "Level":
+    def over(self, **defaults: Any) -> Level:
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
 

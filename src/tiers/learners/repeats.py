@@ -25,7 +25,7 @@ class Repeats(NamedTuple):
     def start(cls, size: int) -> Self:
         return cls._make((np.zeros(size, np.float32), np.int32(0), np.False_))
 
-    def update(self, observation: Array) -> "Repeats":
+    def update(self, observation: Array) -> Repeats:
         found = self.found | ((self.steps > 0) & (observation == self.mark).all())
         is_due = (self.steps < 3) | (self.steps == 4) | (self.steps == 8) | (self.steps == 16)
         is_due |= self.steps % _LONGEST_LOOP == 0

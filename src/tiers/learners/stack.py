@@ -96,7 +96,7 @@ class Stack:
         results = {}
         for level in numbers[:: -1 if reverse else 1].tolist():
             carry, results[level] = function(carry, level, levels[level], take(rows, level))
-        return carry, stack([results[level] for level in numbers])
+        return carry, stack([results[level] for level in numbers.tolist()])
 
     def sample_noise(self, parameters: StackParameters, key: Array) -> Any:
         """One step's exploration, by level. A level that has not learned yet acts at random."""

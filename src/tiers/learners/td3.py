@@ -27,7 +27,7 @@ class TD3State(NamedTuple):
     average_actor: Any
     updates: Array
 
-    def as_kept(self) -> "TD3State":
+    def as_kept(self) -> TD3State:
         """With the policy that was kept as the actor in training."""
         weights, target = (jax.tree.map(np.copy, self.average_actor) for _ in range(2))
         return self._replace(actor=self.actor._replace(weights=weights, target=target))

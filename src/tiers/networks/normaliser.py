@@ -20,7 +20,7 @@ class Normaliser(NamedTuple):
         arrays = np.zeros((), np.float32), np.zeros(size, np.float32), np.ones(size, np.float32)
         return cls._make(arrays)
 
-    def update(self, batch: Array) -> "Normaliser":
+    def update(self, batch: Array) -> Normaliser:
         count = self.count + len(batch)
         share = len(batch) / count
         shift = batch.mean(0) - self.mean
@@ -55,6 +55,6 @@ class Scales(NamedTuple):
     def empty(cls, size: int) -> Self:
         return cls._make((Normaliser.empty(size), np.full((), 1e-30, np.float32)))
 
-    def update(self, observations: Array, rewards: Array) -> "Scales":
+    def update(self, observations: Array, rewards: Array) -> Scales:
         largest = jnp.maximum(self.largest_reward, abs(rewards).max())
         return Scales(self.normaliser.update(observations), largest)

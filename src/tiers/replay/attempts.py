@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers.replay.buffer import Place, Record, ReplayBuffer, ReplayState, among_latest
+from tiers.replay.buffer import Place, ReplayBuffer, ReplayState, among_latest
 
 
-class AttemptBuffer(ReplayBuffer[Record]):
+class AttemptBuffer[Record](ReplayBuffer[Record]):
     """Invalid records are dropped, so an attempt's rows are contiguous."""
 
     def init(self) -> ReplayState:

@@ -1,6 +1,6 @@
 """Replay: a ring of records for each level and environment."""
 
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,6 @@ import numpy as np
 from jax import Array
 
 from tiers.errors import OptionError
-
-Record = TypeVar("Record")
 
 
 class ReplayState(NamedTuple):
@@ -32,7 +30,7 @@ class Place(NamedTuple):
     row: Array
 
 
-class ReplayBuffer(Generic[Record]):
+class ReplayBuffer[Record]:
     """Writes and reads records shaped like `example`, a tree of small arrays."""
 
     def __init__(self, example: Record, envs: int, capacity: int, levels: int = 1) -> None:

@@ -44,5 +44,5 @@ def read_goal(agent: Agent, weights: Any, goal: Any) -> Aim:
     try:
         pieces = [piece for part in parts for piece in part.flatten({_DESIRED: goal}, np)]
         return Aim(columns, np.concatenate(pieces, dtype=np.float32))
-    except (TaskError, ValueError):
+    except TaskError, ValueError:
         raise OptionError(f"The goal {goal!r} does not fit this policy's goal space.") from None

@@ -25,7 +25,7 @@ NOT_FINITE = "An observation holds NaN or infinity, so the policy has no action 
 class Policy:
     """Acts without exploration. Call `reset` at the start of each episode."""
 
-    def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram | None" = None) -> None:
+    def __init__(self, agent: Agent, weights: Any, program: PolicyProgram | None = None) -> None:
         self.agent, self.weights, self._program = agent, weights, program or PolicyProgram(agent)
         self._call: _Call | None = None
         self._aim: Aim | None = None
@@ -74,7 +74,7 @@ class Policy:
 class _Call:
     """The compiled call, with all that changes in one vector, since each array costs time."""
 
-    def __init__(self, agent: Agent, weights: Any, program: "PolicyProgram") -> None:
+    def __init__(self, agent: Agent, weights: Any, program: PolicyProgram) -> None:
         self._program, self._packer = program.compiled(weights)
         self._weights = jax.device_put(weights, home())
         self._start = self._packer.pack(_Box.of(agent))
@@ -111,7 +111,7 @@ class _Box(NamedTuple):
     refused: Any  # The observation was not finite, so nothing else has changed.
 
     @classmethod
-    def of(cls, agent: Agent) -> "_Box":
+    def of(cls, agent: Agent) -> _Box:
         observation = np.zeros(agent.layout.size, np.float32)
         rest = agent.spec.actions.no_choice(), np.int32(0), fixed_target(agent), np.int32(0)
         return cls(on_host(agent.start()), observation, *rest)

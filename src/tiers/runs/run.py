@@ -100,7 +100,7 @@ class Run:
         return Policy(*arguments) if batch is None else BatchPolicy(*arguments, batch)
 
     @property
-    def best(self) -> "Run":
+    def best(self) -> Run:
         """With each seed's policy that did best in the checks of `keep_best`, for its last."""
         if not (kept := self.read_best()):
             raise RunError(

@@ -79,7 +79,7 @@ class Part:
             try:
                 for step in path:
                     value = value[step]
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 value = None  # `flatten` names the fault.
             if type(value) is np.ndarray and value.shape == shape:
                 view[...] = value
@@ -221,12 +221,12 @@ class Observations:
         return sum(part.size for part in self.parts)
 
     @cached_property
-    def numbered(self) -> "Observations":
+    def numbered(self) -> Observations:
         """The layout with one entry for each category, however many values it can take."""
         return Observations(tuple(x if x.is_text else NumberedPart(**vars(x)) for x in self.parts))
 
     @property
-    def without_text(self) -> "Observations":
+    def without_text(self) -> Observations:
         """As the spaces alone have it."""
         return Observations(tuple(part for part in self.parts if not part.is_text))
 
@@ -234,7 +234,7 @@ class Observations:
         start = sum(other.size for other in self.parts[: self.parts.index(part)])
         return np.arange(start, start + part.size)
 
-    def with_function(self, function: Any, size: int) -> "Observations":
+    def with_function(self, function: Any, size: int) -> Observations:
         """With its values at the end, unless they are there."""
         if function is None or len(self.positions(function)):
             return self

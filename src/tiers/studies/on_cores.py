@@ -17,7 +17,7 @@ from tiers._system.processes import Child, Died
 from tiers._system.threads import interleave
 
 
-def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
+def on_cores(jobs: list[Any], out: Path) -> Generator[Any]:
     """Yields each job as it ends. Closing this has the running ones save and stop."""
     waiting, children = jobs[::-1], list[Child]()
     count = min(len(jobs), usable_cores())
@@ -32,7 +32,7 @@ def on_cores(jobs: list[Any], out: Path) -> Generator[Any, None, None]:
                 waiting.sort(key=lambda job: seconds.get(job.setting.key, math.inf))
             return waiting.pop() if waiting else None
 
-    def work(index: int) -> Generator[Any, None, None]:
+    def work(index: int) -> Generator[Any]:
         while waiting:
             with closing(Child(partial(_prepare, out, index, count))) as child:
                 children.append(child)

@@ -52,7 +52,7 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def on_ray(jobs: list[Job], out: Path) -> Generator[Job, None, None]:
+def on_ray(jobs: list[Job], out: Path) -> Generator[Job]:
     """Yields each job as it ends. Ray starts one again if its worker dies, up to three times."""
     remote = ray.remote(num_cpus=1, max_retries=3, runtime_env={"env_vars": ON_THE_CPU})(_carry_out)
     waiting, running, sizes = jobs[::-1], dict[ray.ObjectRef, Job](), dict[str, int]()

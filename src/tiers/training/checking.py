@@ -1,9 +1,9 @@
 """`tiers.check_agent`: the usual mistakes in a new agent."""
 
+from annotationlib import Format, get_annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from inspect import get_annotations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -60,9 +60,9 @@ def check_agent(agent: Agent, env: EnvLike | None = None, steps: int = 100_000) 
 def _check_fields(kind: type) -> None:
     options = {item.name for item in fields(kind)}
     for own in (c for c in kind.__mro__ if issubclass(c, Agent)):
-        declared = get_annotations(own)
+        declared = get_annotations(own, format=Format.STRING)
         for name in {*vars(own), *declared}:
-            is_option = name in declared and "ClassVar" not in str(declared[name])
+            is_option = name in declared and "ClassVar" not in declared[name]
             if (is_option and "__dataclass_fields__" not in vars(own)) or (
                 name in options and not is_option
             ):
@@ -183,4 +183,4 @@ def _rows(run: Run) -> list[dict[str, Any]]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    return all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(second)))
+    return all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(second), strict=True))

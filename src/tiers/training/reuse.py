@@ -69,7 +69,7 @@ class Reuse:
         learners, _ = agent.init(np.random.default_rng(0))
         try:
             lent = self.lend(agent, learners, 0)
-        except (AttributeError, ValueError):  # Levels of two shapes make no stack.
+        except AttributeError, ValueError:  # Levels of two shapes make no stack.
             return False
         return jax.tree.map(np.shape, lent) == jax.tree.map(np.shape, learners)
 

@@ -52,7 +52,7 @@ class SeedBatch:
         self._unsaved: dict[int, Trained] = {}
         self._rollouts_a_call = 1
 
-    def run(self) -> Generator[Report, None, None]:
+    def run(self) -> Generator[Report]:
         """Yields each report. Stopping or closing it saves; an error keeps the last checkpoint."""
         orders, every = self._orders, stride(self._agent)
         try:

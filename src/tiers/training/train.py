@@ -210,7 +210,7 @@ def _carry_out(
             keeper.recall(trained)
         orders = Orders(driver, plan.steps, folder, pace.checkpoint_every, stop)
 
-        def job(seeds: list[int]) -> Generator[Report, None, None]:
+        def job(seeds: list[int]) -> Generator[Report]:
             if not stop.asked:
                 yield from SeedBatch(orders, seeds, [start(seed) for seed in seeds]).run()
 

@@ -409,7 +409,7 @@ class HDQN(Agent):
         )
         return replay._replace(evidence=evidence)
 
-    def lower_options(self, saved: "HDQN", levels: int) -> dict[str, Any]:
+    def lower_options(self, saved: HDQN, levels: int) -> dict[str, Any]:
         names = "subgoals", "discover", "tables", "dueling", "controller_discount"
         shapes = "hidden", "activation", "layer_norm", "network", "optimizer"
         return {name: getattr(saved, name) for name in names + shapes}

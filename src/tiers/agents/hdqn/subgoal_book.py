@@ -20,7 +20,7 @@ class Standing(NamedTuple):
     def empty(cls, subgoals: int) -> Self:
         return cls._make(np.zeros(subgoals, kind) for kind in (np.int32, np.int32, np.float32))
 
-    def add(self, closed: Array, reached: Array) -> "Standing":
+    def add(self, closed: Array, reached: Array) -> Standing:
         """`closed` flags the subgoal, if any, whose attempt each environment has just ended."""
         attempts, successes = closed.sum(0), (closed & reached[:, None]).sum(0)
         kept = (1 - _RECENCY) ** attempts
@@ -45,7 +45,7 @@ class Evidence(NamedTuple):
 
     def add(
         self, before: Array, after: Array, reward: Array, won: Array, stops: Array, ended: Array
-    ) -> "Evidence":
+    ) -> Evidence:
         """One step of each environment. `before` and `after` flag the candidates that hold."""
         arrives, leaves = after & ~before, before & ~after
         to = arrives.argmax(1)

@@ -8,7 +8,6 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from inspect import signature
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from jax import Array
 from tiers.agents.needs.novelty import Novelty
 from tiers.agents.needs.ranking import Check, Evidence, Ranking
 from tiers.agents.ppo import PPO
-from tiers.checks import known_names, number
+from tiers.checks import known_names, number, signature_of
 from tiers.core import random
 from tiers.core.agent import Agent, Mean, Metrics
 from tiers.core.charts import Chart, Curves
@@ -362,7 +361,7 @@ class Needs(Agent):
 
 
 def _can_rank(actor: Agent) -> bool:
-    return "mix" in signature(actor.learn).parameters and not given(actor).get("learner")
+    return "mix" in signature_of(actor.learn).parameters and not given(actor).get("learner")
 
 
 def _filled(signals: Array, places: np.ndarray, values: Array) -> Array:

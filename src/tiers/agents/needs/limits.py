@@ -27,7 +27,7 @@ class Edges(NamedTuple):
         zeros = np.zeros((needs, 2, actions), np.float32)
         return cls._make((zeros - 1, zeros, np.zeros((2, needs), np.float32)))
 
-    def update(self, actions: Array, met: Array) -> "Edges":
+    def update(self, actions: Array, met: Array) -> Edges:
         """By a step of each environment."""
         sides = jnp.stack([-actions, actions], axis=1)[:, None]
         reach = jnp.maximum(self.reach, jnp.where(met[:, :, None, None], sides, -1).max(0))

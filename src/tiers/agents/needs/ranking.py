@@ -42,13 +42,13 @@ class Check(NamedTuple):
         shortfall = np.zeros(count, np.float32)
         return cls._make((np.False_, np.int32(0), shortfall, no_action, np.False_))
 
-    def drawn(self, key: Array) -> tuple["Check", Array]:
+    def drawn(self, key: Array) -> tuple[Check, Array]:
         """Also whether this step ignores the limits."""
         draws = random.uniform(key, (2,))
         is_on = jnp.where(self.steps == 0, draws[0] < _CHECKED, self.is_on)
         return self._replace(is_on=is_on), ~is_on & (draws[1] < PROBED)
 
-    def observe(self, signals: Array, ended: Array) -> tuple["Check", "Note"]:
+    def observe(self, signals: Array, ended: Array) -> tuple[Check, Note]:
         steps, shortfall = self.steps + 1, self.shortfall + (1 - signals)
         is_over = ended | (steps == _LONGEST_CHECK)
         results = jnp.stack([jnp.ones_like(shortfall), shortfall > 0, shortfall / steps])
@@ -77,7 +77,7 @@ class Evidence(NamedTuple):
         zeros = np.zeros((3, count), np.float32), np.zeros(count, np.float32)
         return cls._make((np.int32(0), *zeros, Edges.start(count, actions) if actions else None))
 
-    def update(self, notes: Note, rollout: int) -> "Evidence":
+    def update(self, notes: Note, rollout: int) -> Evidence:
         results = self.results * (self.steps > 0) + notes.results.sum(0)
         edges = self.edges and self.edges.update(notes.action, notes.met)
         unbroken = (self.unbroken + len(notes.met)) * (notes.met | notes.probed[:, None]).all(0)
@@ -114,7 +114,7 @@ class Ranking(NamedTuple):
         left = jnp.cumprod(jnp.append(np.float32(1), 1 - weights))
         return Mix(jnp.append(left[-1], left[:-1] * weights), self.pressed)
 
-    def update(self, evidence: Evidence, slack: np.ndarray, is_early: Array) -> "Ranking":
+    def update(self, evidence: Evidence, slack: np.ndarray, is_early: Array) -> Ranking:
         count = evidence.results[0, 0]
         means, checks = evidence.results[1:] / jnp.maximum(count, 1), self.checks + count
         rate = jnp.minimum(count, _CHECKS_A_ROUND) / _MEMORY

@@ -368,7 +368,7 @@ class Planner(Agent):
     def close_episodes(self, replay: Any) -> Any:
         return self.buffer.cut_off(replay)
 
-    def lower_options(self, saved: "Planner", levels: int) -> dict[str, Any]:
+    def lower_options(self, saved: Planner, levels: int) -> dict[str, Any]:
         shapes = "hidden", "activation", "layer_norm", "actor_layer_norm", "network", "critics"
         meanings = "cell", "stride", "reach", "position", "sees_position", "strength", "discount"
         return {name: getattr(saved, name) for name in (*shapes, "learner", "optimizer", *meanings)}
@@ -384,7 +384,7 @@ class Planner(Agent):
     def target(self) -> Any:
         return self.geometry.target
 
-    def with_target(self, target: Array) -> "Planner":
+    def with_target(self, target: Array) -> Planner:
         return self.geometry.retargeted(self, target)
 
     def check_goal(self, parameters: Learners, goal: np.ndarray) -> None:

@@ -40,4 +40,4 @@ def chart(series: dict[str, np.ndarray], entries: Sequence[int], mapped: np.ndar
         flat[name][..., : len(axes)] = segments[..., axes]
     # A blocked edge is cut short, so that it shows from which side.
     flat["blocked"][:, 1] = flat["blocked"].mean(1)
-    return Lines("The map", flat, [*(f"entry {entries[axis]}" for axis in axes), ""][:2])
+    return Lines("The map", flat, [*(f"entry {entries[axis]}" for axis in axes.tolist()), ""][:2])

@@ -22,7 +22,7 @@ class Habits(NamedTuple):
     def start(cls, size: int) -> Self:
         return cls._make((*np.array([0, 0.5, 0], np.float32), np.ones(size, np.float32)))
 
-    def update(self, steps: Any, progress: Array, seen_before: Array | None) -> "Habits":
+    def update(self, steps: Any, progress: Array, seen_before: Array | None) -> Habits:
         """By a rollout's records. Without a count of the observations before, inputs stay."""
         news, presence = steps.news, self.presence
         if seen_before is not None:

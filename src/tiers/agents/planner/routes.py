@@ -34,7 +34,7 @@ class Misses(NamedTuple):
     places: Array
     directions: Array
 
-    def with_edge(self, missed: Array, place: Array, direction: Array) -> "Misses":
+    def with_edge(self, missed: Array, place: Array, direction: Array) -> Misses:
         slot = missed & (np.arange(len(self.places)) == self.total % len(self.places))
         pairs = (place, self.places), (direction, self.directions)
         return Misses(self.total + missed, *(jnp.where(slot, *pair) for pair in pairs))

@@ -38,7 +38,7 @@ class Throttle(NamedTuple):
 
     def update(
         self, more: Array, spilled: Array, at_risk: Array, timed: Array, paces: Array
-    ) -> "Throttle":
+    ) -> Throttle:
         """By some steps. A spill is getting stuck in an unusual state."""
         rows = jnp.stack([jnp.ones_like(paces), spilled, at_risk, timed, timed * paces], axis=1)
         totals = self.totals + jnp.stack([~more, more]).astype(np.float32) @ rows

@@ -14,7 +14,7 @@ UNKNOWN = "Unknown:"
 class Graph:
     """Values are names. A graph inside another can read those of the outer one."""
 
-    def __init__(self, outer: "Graph | None" = None) -> None:
+    def __init__(self, outer: Graph | None = None) -> None:
         self._numbers: Iterator[int] = outer._numbers if outer else count()
         self._nodes: list[NodeProto] = []
 

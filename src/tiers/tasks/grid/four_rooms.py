@@ -81,7 +81,7 @@ class FourRooms(JaxEnv):
     def render(self, state: Array) -> np.ndarray:
         place, goal = np.asarray(state)
         picture = empty_picture(*self.walls.shape)
-        for row, column in np.argwhere(self.walls):
+        for row, column in np.argwhere(self.walls).tolist():
             tile_at(picture, row, column)[:] = WALL
         tile_at(picture, *goal)[:] = 215, 50, 50
         tile_at(picture, *place)[disc(0.7)] = AGENT
