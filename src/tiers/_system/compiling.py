@@ -31,7 +31,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # XLA can join a whole call or loop into one kernel, which spares a task for each operation. Such a
-# kernel can hold no call into a library, and before JAX 0.12 a barrier in it aborts the process.
+# kernel can hold no call into a library.
 _JOINING = _CPU_OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
 _PASSES_LEFT_OUT = (
     "cse_barrier_expander",  # It would undo `fusion.once`.

@@ -16,7 +16,7 @@ from tiers.runs.export.operations import RULES
 _FLAG, _COUNT = np.False_, np.int64(0)
 # Primitives that only wrap a function, and the parameter that holds it.
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr", "custom_vmap_call": "call"}
-_CALLS |= dict.fromkeys(["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
+_CALLS |= dict.fromkeys(["eval_jaxpr", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
 
 
 def translate(graph: Graph, traced: Any, inputs: Sequence[str]) -> list[str]:
@@ -101,19 +101,19 @@ def _while(graph: Graph, equation: Any, *inputs: str) -> list[str]:
 
 
 def _scan(options: Any, *inputs: Any) -> list[Any]:
-    fixed, length = options["num_consts"], options["length"]
-    carried = fixed + options["num_carry"]
+    constants, first, sequences = map(list, options["ft_in"].update(inputs).unpack())
+    length = options["length"]
 
     def step(number: Any, both: Any) -> Any:
         (carry, rows), index = both, length - 1 - number if options["reverse"] else number
-        given = *inputs[:fixed], *carry, *(x[index] for x in inputs[carried:])
+        given = *constants, *carry, *(x[index] for x in sequences)
         results = jaxpr_as_fun(options["jaxpr"])(*given)
         pairs = zip(rows, results[len(carry) :], strict=True)
         write = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
         return results[: len(carry)], [write(*pair) for pair in pairs]
 
-    stacked = options["jaxpr"].out_avals[carried - fixed :]
-    start = [*inputs[fixed:carried]], [jnp.zeros((length, *x.shape), x.dtype) for x in stacked]
+    stacked = options["jaxpr"].out_avals[len(first) :]
+    start = first, [jnp.zeros((length, *x.shape), x.dtype) for x in stacked]
     # With a traced count, JAX makes a plain loop of it.
     carry, rows = jax.lax.fori_loop(0, jnp.zeros((), np.int32) + length, step, start)
     return [*carry, *rows]
