@@ -66,10 +66,12 @@ class Plain(gymnasium.ObservationWrapper):
 
     def reset(self, *, seed=None, options=None):
         observation, _ = self.env.reset(seed=np.random.randint(2**30))
-        return self.observation(observation), {"goal": np.append(observation["desired_goal"], 7)}
+        return self.observation(observation), {
+            "goal": np.append(observation["desired_goal"], [7.0])
+        }
 
     def observation(self, observation):
-        return np.append(observation["achieved_goal"], 1).astype(np.float32)
+        return np.append(observation["achieved_goal"], [1.0]).astype(np.float32)
 
 
 class Room(tiers.JaxEnv):

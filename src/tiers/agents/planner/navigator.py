@@ -105,7 +105,10 @@ class Navigator:
         plan, length = self._replan(is_kept, due, old, map, journey.misses, goal, exploring, place)
 
         # Just after a miss it keeps close to the route, in case it had cut a corner.
-        reach = jnp.where(journey.misses_here > 0, min(self.reach, 1), self.reach)
+        is_careful = journey.misses_here > 0
+        if is_kept:  # With no noise, it would come back and cut the same corner for ever.
+            is_careful |= journey.misses.are_near(lattice, map, point[None], self.reach + 1).any()
+        reach = jnp.where(is_careful, min(self.reach, 1), self.reach)
         leg = next_leg(lattice, map, plan, place, point, goal, reach)
         turns_back = journey.misses_here % (_TURN_BACK + 1) == _TURN_BACK
         aim = jnp.where(exploring | (not self.searches), goal, self._rejoining(map, point, goal))

@@ -1,6 +1,6 @@
 """Searching the map: the cheapest way to a goal from every place, and the next waypoint on it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,15 @@ class Misses(NamedTuple):
         slot = missed & (np.arange(len(self.places)) == self.total % len(self.places))
         pairs = (place, self.places), (direction, self.directions)
         return Misses(self.total + missed, *(jnp.where(slot, *pair) for pair in pairs))
+
+    @property
+    def are_real(self) -> Any:
+        return (np.arange(len(self.places)) < self.total) & (self.places != NOWHERE)
+
+    def are_near(self, lattice: Lattice, map: Map, points: Array, distance: float) -> Array:
+        """By point and miss."""
+        distances = lattice.distance(points[:, None], map.points[self.places][None])
+        return (distances < distance) & self.are_real[None]
 
 
 class Leg(NamedTuple):
@@ -80,9 +89,8 @@ def wary(lattice: Lattice, map: Map, misses: Misses) -> Map:
     A miss that comes after others nearby blames that direction from all the cells around.
     """
     points = map.points[misses.places]
-    is_real = (np.arange(len(points)) < misses.total) & (misses.places != NOWHERE)
-    are_near = lattice.distance(points[:, None], points[None]) < _AROUND
-    counts = is_real * jnp.maximum((are_near & is_real[None]).sum(1) - _BAD_LUCK, 0)
+    nearby = misses.are_near(lattice, map, points, _AROUND).sum(1)
+    counts = misses.are_real * jnp.maximum(nearby - _BAD_LUCK, 0)
 
     def blame(index: Array, missed: Array) -> Array:
         around = lattice.distance(map.points, points[index][None]) < _AROUND
