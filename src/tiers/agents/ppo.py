@@ -29,6 +29,9 @@ from tiers.replay.buffer import ReplayBuffer, ReplayState
 from tiers.replay.steps import LastAction, Transition
 from tiers.spaces.actions import BoxActions, DiscreteActions
 
+# Among ranked needs the best action changes with their weights, so none may die out.
+_RANKED_BARRIER = 0.05
+
 
 class Learners(NamedTuple):
     state: NetworkState
@@ -65,6 +68,7 @@ class PPO(Agent):
     clip: float = option(0.2, "how far a probability may change, as a ratio (epsilon)", 0, 10)
     value_weight: float = option(0.5, "of the critic's squared error in the loss", 0, 100)
     entropy_weight: float = option(0.01, "of the policy's entropy in the objective", 0, 100)
+    barrier: float = option(0.0, "weight of the term that keeps discrete actions alive", 0, 100)
     largest_gradient: float = option(0.5, "the norm to which longer gradients are cut", 1e-6, 1e9)
     recalls_action: bool | None = option(
         None, "show it its last discrete action; if unset, only on MiniGrid's codes"
@@ -113,6 +117,7 @@ class PPO(Agent):
             objectives=1 + self.spec.needs,
             actions=self.spec.actions.size,
             distribution=str(self.distribution),
+            barrier=max(self.barrier, _RANKED_BARRIER * bool(self.spec.needs)),
             actor=network_of(self),
             critic=network_of(self, hidden=self.critic_hidden or self.hidden),
             optimizer=Optimizer.of(self, self.learning_rate),

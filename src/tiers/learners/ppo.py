@@ -16,10 +16,9 @@ from tiers.networks.adapters import build_network
 from tiers.networks.distributions import DISTRIBUTIONS, Distribution
 from tiers.networks.mlp import MLP
 
-# Among ranked needs the best action changes with their weights, so none may die out. Unlike
-# entropy, the mean log probability still pulls at an action that nearly has.
-# It fades, since noise hides a best way that has no room to spare.
-_BARRIER, _BARRIER_UPDATES = 0.05, 4000
+# The barrier is the mean log probability. Unlike entropy, it still pulls at an action that has
+# nearly died out. It fades, since noise hides a best way that has no room to spare.
+_BARRIER_UPDATES = 4000
 
 
 class Samples(NamedTuple):
@@ -56,6 +55,7 @@ class PPOLearner(Learner):
     value_weight: float
     entropy_weight: float
     largest_gradient: float
+    barrier: float = 0
     objectives: int = 1  # each of which has a value
 
     @cached_property
@@ -104,8 +104,8 @@ class PPOLearner(Learner):
         error = jnp.mean(errors if batch.weight is None else errors * batch.weight[:, None])
         entropy = policy.entropy().mean()
         loss = self.value_weight * error - gain - self.entropy_weight * entropy
-        if self.objectives > 1 and self.distribution == "categorical":
-            loss -= _BARRIER / (1 + (updates / _BARRIER_UPDATES) ** 2) * policy.logs.mean()
+        if self.barrier and self.distribution == "categorical":
+            loss -= self.barrier / (1 + (updates / _BARRIER_UPDATES) ** 2) * policy.logs.mean()
         return loss, dict(
             zip(self.metrics, (error, entropy, (ratio != clipped).mean()), strict=True)
         )

@@ -37,7 +37,7 @@ LEARNED = "learned"
 _SHARED = "envs", "rollout", "report_every"
 # With novelty, whose bonus keeps changing, PPO must follow faster.
 _EXPLORING_PPO: dict[str, Any] = {"envs": 16, "rollout": 64, "batch": 256, "epochs": 6}
-_EXPLORING_PPO |= {"learning_rate": 1e-3, "averaging": 0.01}
+_EXPLORING_PPO |= {"learning_rate": 1e-3, "averaging": 0.01, "discount": 0.98, "barrier": 0.01}
 
 
 def shaped(reward: Array, signals: Array, multiply_costs: bool = False) -> Array:
@@ -176,7 +176,10 @@ class Needs(Agent):
 
     @cached_property
     def novelty(self) -> Any:
-        return Novelty(self.layout, self.envs) if self.signals == "novelty" else None
+        if self.signals != "novelty":
+            return None
+        actions = self.spec.actions
+        return Novelty(self.layout, self.envs, actions.size * isinstance(actions, DiscreteActions))
 
     @property
     def _ranks(self) -> bool:
