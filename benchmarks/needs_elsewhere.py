@@ -59,7 +59,6 @@ for task, steps in {
 }.items():
     add(task, "novelty", NOVELTY, f"MiniGrid-{task}-v0", steps, 5)
     add(task, "ppo", PPO, f"MiniGrid-{task}-v0", steps, 1)
-add("DoorKey-8x8", "novelty, longer", NOVELTY, "MiniGrid-DoorKey-8x8-v0", 120_000, 5)
 for task, steps in {
     "MountainCarContinuous-v0": 49_000,
     "Pendulum-v1": 300_000,
@@ -69,6 +68,9 @@ for task, steps in {
     env = partial(lambda name: gymnasium.wrappers.FlattenObservation(gymnasium.make(name)), task)
     for name, agent in {"novelty": NOVELTY, "ppo": PPO}.items():
         add(task, name, agent, env, steps, 10 if steps < 50_000 else 5)
+
+for task, steps in {"ObstructedMaze-2Dlh": 1_000_000, "KeyCorridorS6R3": 4_000_000}.items():
+    add(task, "novelty", NOVELTY, f"MiniGrid-{task}-v0", steps, 5)
 
 for deadline in FRONT:
     make = partial(lambda deadline, **more: partial(Treasure, deadline, **more), deadline)

@@ -35,7 +35,7 @@ def look_up(agent: str, env: str | None, chosen: dict[str, Any]) -> tuple[dict[s
     steps = None
     for preset in all_presets():
         if (preset.agent, preset.env) == (agent, env) and all(
-            chosen.get(k) == v for k, v in preset.when.items()
+            (chosen.get(k) or False) == v for k, v in preset.when.items()
         ):
             options |= preset.options
             steps = preset.steps or steps

@@ -13,14 +13,16 @@ from tiers.core.charts import Chart
 from tiers.core.env import Step
 from tiers.core.protocols import Guide
 from tiers.core.shared_options import Activation, Widths, shared
+from tiers.envs.task import Task
 from tiers.learners.base import by_level
 from tiers.learners.dqn import DQNLearner, QBatch, one_hot
 from tiers.learners.epsilon_greedy import EPSILON_HINTS, annealed_epsilon
 from tiers.learners.optimizer import NetworkState
 from tiers.learners.schedule import updates_due
-from tiers.networks.features import Features
+from tiers.networks.features import Features, coded_size, with_codes
 from tiers.networks.normaliser import Normaliser, Scales
 from tiers.replay.buffer import ReplayBuffer, ReplayState
+from tiers.replay.images import buffer_for, replay_for
 from tiers.replay.steps import LastAction, Transition
 from tiers.replay.visits import Visits, visit_charts
 from tiers.spaces.actions import DiscreteActions
@@ -48,6 +50,7 @@ class DQN(Agent):
     name = "dqn"
     default_steps = 200_000
     action_kinds = (DiscreteActions,)
+    sees_images = True
     guide = Guide(hints=EPSILON_HINTS)
 
     discount: float = shared("discount")
@@ -71,13 +74,16 @@ class DQN(Agent):
     replay: int = shared("replay")
     target_rate: float = shared("target_rate", 0.05)
 
+    def resolved(self, task: Task) -> dict[str, Any]:
+        return {"replay": replay_for(self, task.spec.observations)}
+
     @property
     def layout(self) -> Observations:
-        return self.spec.observations.numbered
+        return self.spec.with_mask(self.spec.observations.numbered)
 
     @cached_property
     def visits(self) -> Visits:
-        return Visits(self.layout)
+        return Visits(self.spec.observations.numbered)
 
     @cached_property
     def features(self) -> Features:
@@ -89,11 +95,12 @@ class DQN(Agent):
 
     @cached_property
     def buffer(self) -> ReplayBuffer[Transition]:
-        return ReplayBuffer.of(self, self.start().example())
+        return buffer_for(self, self.start().example())
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, ReplayState]:
         owed, epsilon = np.zeros(1, np.float32), np.ones((), np.float32)
-        arrays = self.learner.init(generator), owed, Scales.empty(self.layout.size), epsilon
+        scales = Scales.empty(self.layout.size + coded_size(self.layout))
+        arrays = self.learner.init(generator), owed, scales, epsilon
         return Learners._make((*arrays, self.visits.init())), self.buffer.init()
 
     def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
@@ -107,7 +114,8 @@ class DQN(Agent):
         self, parameters: Parameters, carry: LastAction, observation: Array, key: Any
     ) -> tuple[LastAction, Array]:
         inputs = self.features(parameters.normaliser, observation[None])
-        [action] = self.learner.act(parameters.network, inputs, key, parameters.epsilon)
+        allowed = self.layout.allowed(observation)
+        [action] = self.learner.act(parameters.network, inputs, key, parameters.epsilon, 0, allowed)
         return LastAction(observation, action), action
 
     def observe(self, carry: LastAction, step: Step) -> tuple[LastAction, Transition]:
@@ -120,7 +128,7 @@ class DQN(Agent):
         self, learners: Learners, replay: ReplayState, steps: Array, key: Array
     ) -> tuple[Learners, Metrics]:
         newest = self.buffer.newest(replay, self.rollout)
-        scales = learners.scales.update(newest.observation, newest.reward)
+        scales = learners.scales.update(with_codes(self.layout, newest.observation), newest.reward)
 
         def sample(bits: Array) -> QBatch:
             drawn = self.buffer.sample(replay, bits)
@@ -130,6 +138,8 @@ class DQN(Agent):
                 reward=drawn.reward[:, None] / scales.largest_reward,
                 discount=np.float32(self.discount) * ~drawn.terminated[:, None],
                 next_inputs=self.features(scales.normaliser, drawn.next_observation),
+                allowed=self.layout.allowed(drawn.next_observation),
+                offered=self.layout.allowed(drawn.observation),
             )
 
         rates = (self.updates_per_step,)

@@ -24,7 +24,7 @@ from tiers.envs.task import Task
 from tiers.errors import OptionError, TaskError
 from tiers.hierarchy.attempts import natural_horizon, sweep_up
 from tiers.hierarchy.reporting import level_charts, measure_attempts
-from tiers.learners.epsilon_greedy import EPSILON_HINTS, annealed_epsilon, epsilon_greedy
+from tiers.learners.epsilon_greedy import EPSILON_HINTS, among, annealed_epsilon, best_allowed
 from tiers.learners.tables import Change, in_turn, towards
 from tiers.replay.buffer import ReplayBuffer, ReplayState
 from tiers.replay.visits import Visits, counts_chart, visit_charts
@@ -141,19 +141,19 @@ class HierQ(Agent):
 
     @property
     def layout(self) -> Observations:
-        return self.spec.observations.numbered
+        return self.spec.with_mask(self.spec.observations.numbered)
 
     @cached_property
     def visits(self) -> Visits:
-        return Visits(self.layout)
+        return Visits(self.spec.observations.numbered)
 
     @cached_property
     def states(self) -> States:
-        return _states_and_goals(self.layout)[0]
+        return _states_and_goals(self.spec.observations.numbered)[0]
 
     @cached_property
     def goals(self) -> States:
-        return _states_and_goals(self.layout)[1]
+        return _states_and_goals(self.spec.observations.numbered)[1]
 
     @cached_property
     def buffer(self) -> ReplayBuffer[Record]:
@@ -183,9 +183,10 @@ class HierQ(Agent):
         return Learners._make(arrays), self.buffer.init()
 
     def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
-        return Parameters(
-            learners.shortfall, tuple(t.best for t in learners.upper), learners.epsilon
-        )
+        shortfall = learners.shortfall
+        if self.spec.masked and not training:  # Given no mask, it keeps to what was once allowed.
+            shortfall = shortfall - np.float32(2) * (shortfall == 0).all(2, keepdims=True)
+        return Parameters(shortfall, tuple(t.best for t in learners.upper), learners.epsilon)
 
     def start(self) -> Carry:
         trail = np.full(self._reach(self.levels - 1), self.states.count, np.int32)
@@ -208,7 +209,8 @@ class HierQ(Agent):
                 anywhere = (places[level] * self.goals.count).astype(jnp.int32)
                 subgoal = jnp.where(explores[level] < parameters.epsilon, anywhere, subgoal)
             goals.insert(0, jnp.where(carry.deciding[level], subgoal, carry.goals[level - 1]))
-        action = epsilon_greedy(parameters.shortfall[state, :, goals[0]], parameters.epsilon, key)
+        values = parameters.shortfall[state, :, goals[0]]
+        action = best_allowed(values, parameters.epsilon, key, self.layout.allowed(observation))
         trail = jnp.concatenate([state[None], carry.trail[:-1]])
         here = jnp.stack(goals) == self.goals.index(observation)
         held = jnp.where(jnp.roll(carry.deciding, -1), here, carry.held)
@@ -240,7 +242,8 @@ class HierQ(Agent):
                 return jnp.where(arrival == np.arange(self.goals.count), 1, onward)
 
             shortfall, upper = tables
-            wanted = target(1 + shortfall[after].max(0)) - 1
+            allowed = self.layout.allowed(record.next_observation)
+            wanted = target(1 + among(shortfall[after], allowed).max(0)) - 1
             rates = [
                 self.learning_rate * (level >= self.frozen_levels) for level in range(self.levels)
             ]

@@ -26,11 +26,15 @@ from tiers.networks.adapters import network_of
 from tiers.networks.features import Inputs
 from tiers.networks.normaliser import Normaliser
 from tiers.replay.buffer import ReplayBuffer, ReplayState
+from tiers.replay.images import buffer_for
 from tiers.replay.steps import LastAction, Transition
 from tiers.spaces.actions import BoxActions, DiscreteActions
+from tiers.spaces.observations import Observations
 
 # Among ranked needs the best action changes with their weights, so none may die out.
-_RANKED_BARRIER = 0.05
+# It fades, since noise hides a best way that has no room to spare.
+_RANKED_BARRIER, _BARRIER_UPDATES = 0.05, 4000
+_FOR_IMAGES = {"epochs": 4, "learning_rate": 1e-3}
 
 
 class Learners(NamedTuple):
@@ -54,6 +58,7 @@ class PPO(Agent):
     name = "ppo"
     default_steps = 300_000
     action_kinds = (BoxActions, DiscreteActions)
+    sees_images = True
 
     distribution: Literal["gaussian", "beta", "categorical"] | None = option(
         None, "of actions; if unset, gaussian or categorical as the task needs"
@@ -68,7 +73,6 @@ class PPO(Agent):
     clip: float = option(0.2, "how far a probability may change, as a ratio (epsilon)", 0, 10)
     value_weight: float = option(0.5, "of the critic's squared error in the loss", 0, 100)
     entropy_weight: float = option(0.01, "of the policy's entropy in the objective", 0, 100)
-    barrier: float = option(0.0, "weight of the term that keeps discrete actions alive", 0, 100)
     largest_gradient: float = option(0.5, "the norm to which longer gradients are cut", 1e-6, 1e9)
     recalls_action: bool | None = option(
         None, "show it its last discrete action; if unset, only on MiniGrid's codes"
@@ -99,15 +103,22 @@ class PPO(Agent):
             )
         has_codes = any(part.codes for part in task.spec.observations.parts)
         recalls = has_codes if self.recalls_action is None else self.recalls_action
+        defaults = _FOR_IMAGES if task.spec.observations.images else {}
         return {
+            **{name: value for name, value in defaults.items() if name in self.unset},
             "distribution": distribution,
             "recalls_action": discrete and recalls,
             "leaves_loops": discrete and self.leaves_loops is not False,
         }
 
     @cached_property
+    def layout(self) -> Observations:
+        return self.spec.with_mask(self.spec.observations)
+
+    @cached_property
     def inputs(self) -> Inputs:
-        return Inputs(self.layout, self.spec.actions.size * bool(self.recalls_action))
+        recalled = self.spec.actions.size * bool(self.recalls_action)
+        return Inputs(self.spec.observations, recalled, self.layout.size)
 
     @cached_property
     def learner(self) -> PPOLearner:
@@ -117,7 +128,6 @@ class PPO(Agent):
             objectives=1 + self.spec.needs,
             actions=self.spec.actions.size,
             distribution=str(self.distribution),
-            barrier=max(self.barrier, _RANKED_BARRIER * bool(self.spec.needs)),
             actor=network_of(self),
             critic=network_of(self, hidden=self.critic_hidden or self.hidden),
             optimizer=Optimizer.of(self, self.learning_rate),
@@ -126,7 +136,7 @@ class PPO(Agent):
 
     @cached_property
     def buffer(self) -> ReplayBuffer[Transition]:
-        return ReplayBuffer(self.start().example(self.spec.needs), self.envs, self.rollout)
+        return buffer_for(self, self.start().example(self.spec.needs), capacity=self.rollout)
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, ReplayState]:
         normalisers = Normaliser.empty(self.inputs.size), Normaliser.empty(1 + self.spec.needs)
@@ -148,12 +158,13 @@ class PPO(Agent):
     ) -> tuple[LastAction, Array]:
         observation = self._with_action(observation, carry)
         inputs = self.inputs(parameters.normaliser, observation[None])
+        allowed = self.layout.allowed(observation[None])
         repeats = carry.repeats and carry.repeats.update(observation)
         if repeats and key is None:
-            policy: Any = self.learner.policy(parameters.weights, inputs)
+            policy: Any = self.learner.policy(parameters.weights, inputs, allowed)
             action = repeats.choose(policy.logs[0])
         else:
-            [action] = self.learner.act(parameters.weights, inputs, key)
+            [action] = self.learner.act(parameters.weights, inputs, key, allowed)
         bounded = jnp.clip(action, -1, 1) if self.distribution == "gaussian" else action
         return LastAction(observation, action, repeats), bounded
 
@@ -176,7 +187,9 @@ class PPO(Agent):
         steps: Array,
         key: Array,
         mix: Mix | None = None,
+        barrier: Any = None,
     ) -> tuple[Learners, Metrics]:
+        """`barrier` is the weight of a term that keeps discrete actions from dying out."""
         rollout = self.buffer.newest(replay, self.rollout)
         first_reward = jnp.where(
             learners.normaliser.count > 0, learners.first_reward, rollout.reward[0]
@@ -200,7 +213,11 @@ class PPO(Agent):
             epoch, place = jnp.divmod(index, size // batch)
             piece = jax.lax.dynamic_slice_in_dim(shuffle, place * batch, batch)
             chosen = shuffle[(piece + turns[epoch]) % size]
-            return self.learner.update(state, take(samples, chosen), key)
+            weight = barrier
+            if mix is not None:
+                fading = _RANKED_BARRIER / (1 + (state.updates / _BARRIER_UPDATES) ** 2)
+                weight = fading if barrier is None else jnp.maximum(barrier, fading)
+            return self.learner.update(state, take(samples, chosen)._replace(barrier=weight), key)
 
         count = self.epochs * (size // batch)
         state, means = repeat(update, learners.state, np.int32(count), self.learner.metrics)
@@ -230,8 +247,10 @@ class PPO(Agent):
 
         targets = value + advantage
         returns, action = returns.update(targets), rollout.action
-        chance = self.learner.policy(weights, inputs).log_probability(action)
-        samples = Samples(inputs, action, chance, advantage, returns(targets), rollout.explored)
+        allowed = self.layout.allowed(rollout.observation)
+        chance = self.learner.policy(weights, inputs, allowed).log_probability(action)
+        rest = returns(targets), rollout.explored, allowed
+        samples = Samples(inputs, action, chance, advantage, *rest)
         return samples, returns, targets[:, 0].mean()
 
     def charts(self, experience: dict[str, Any]) -> list[Chart]:

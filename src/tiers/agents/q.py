@@ -15,7 +15,7 @@ from tiers.core.options import option
 from tiers.core.protocols import Guide
 from tiers.core.shared_options import shared
 from tiers.envs.task import Task
-from tiers.learners.epsilon_greedy import EPSILON_HINTS, annealed_epsilon, epsilon_greedy
+from tiers.learners.epsilon_greedy import EPSILON_HINTS, among, annealed_epsilon, best_allowed
 from tiers.learners.tables import Change, in_turn, towards
 from tiers.replay.buffer import ReplayBuffer, ReplayState
 from tiers.replay.steps import LastAction, Transition
@@ -65,15 +65,15 @@ class QLearning(Agent):
 
     @property
     def layout(self) -> Observations:
-        return self.spec.observations.numbered
+        return self.spec.with_mask(self.spec.observations.numbered)
 
     @cached_property
     def visits(self) -> Visits:
-        return Visits(self.layout)
+        return Visits(self.spec.observations.numbered)
 
     @cached_property
     def states(self) -> States:
-        return States(self.layout)
+        return States(self.spec.observations.numbered)
 
     @cached_property
     def buffer(self) -> ReplayBuffer[Transition]:
@@ -86,7 +86,10 @@ class QLearning(Agent):
         return Learners._make(arrays), self.buffer.init()
 
     def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
-        return Parameters(learners.table, learners.epsilon)
+        table = learners.table
+        if self.spec.masked and not training:  # Given no mask, it keeps to what was once allowed.
+            table = table - np.float32(1e30) * (learners.tries == 0)
+        return Parameters(table, learners.epsilon)
 
     def start(self) -> LastAction:
         return LastAction.empty(self)
@@ -94,9 +97,8 @@ class QLearning(Agent):
     def act(
         self, parameters: Parameters, carry: LastAction, observation: Array, key: Any
     ) -> tuple[LastAction, Array]:
-        action = epsilon_greedy(
-            parameters.table[self.states.index(observation)], parameters.epsilon, key
-        )
+        values = parameters.table[self.states.index(observation)]
+        action = best_allowed(values, parameters.epsilon, key, self.layout.allowed(observation))
         return LastAction(observation, action), action
 
     def observe(self, carry: LastAction, step: Step) -> tuple[LastAction, Transition]:
@@ -111,7 +113,8 @@ class QLearning(Agent):
         def update(tables: tuple[Array, Array], step: Transition) -> tuple[Any, Array]:
             table, tries = tables
             state, after = map(self.states.index, (step.observation, step.next_observation))
-            future = self.initial_value + table[after].max()
+            allowed = self.layout.allowed(step.next_observation)
+            future = self.initial_value + among(table[after], allowed).max()
             target = step.reward + self.discount * ~step.terminated * future
             place = state, step.action
             rate = self.learning_rate / (1 + tries[place] / (self.decay_tries or np.inf))

@@ -6,7 +6,7 @@ from tiers.core.catalogue import AGENTS
 _OPENINGS = {
     "hac": ("MountainCarContinuous-v0 --levels 3", "levels horizon goal subgoal"),
     "hierq": ("tiers/FourRooms-v0 --levels 2", "levels horizon target"),
-    "hdqn": ("tiers/CraftingWorld-v0", "subgoals horizon discover"),
+    "hdqn": ("tiers/CraftingWorld-v0", "subgoals find horizon discover"),
     "hiro": ("tiers/PendulumGoal-v0", "horizon goal subgoal reward"),
     "planner": ("PointMaze_Large-v3 --steps 100000", "goal subgoal cell"),
     "needs": ("tiers/Courier-v0 --needs safe on_time", "needs slack signals acting_agent"),

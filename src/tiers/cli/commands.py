@@ -99,8 +99,12 @@ def _show_training(work: Callable[..., Any], out: Path, arguments: argparse.Name
             _show_saved(out, named)
         raise
     for index, seed in enumerate(run.seeds):
-        if found := run.experience(index).get("discovered"):
-            print(f"Seed {seed} discovered", ", ".join(map(str, found)))
+        experience = run.experience(index)
+        if found := experience.get("discovered"):
+            joint = "; " if "changes" in run.trained[index].counts else ", "
+            print(f"Seed {seed} discovered", joint.join(map(str, found)))
+        if order := experience.get("order"):
+            print("  Its successful episodes pass:", "; then ".join(map(str, order)))
     _show_diagnosis(run)
     print(f"Saved {out}\nScore it with: {shlex.join(['tiers', 'eval', str(out), *named])}")
     if run.read_best():

@@ -14,6 +14,7 @@ from tiers.envs import stepping
 from tiers.envs.conventions import seeded_actions
 from tiers.envs.goal_fitting import has_end_goal
 from tiers.envs.info_goals import has_info_goal
+from tiers.envs.masks import obedient
 from tiers.envs.success import SuccessReader
 from tiers.envs.task import Task, describe
 from tiers.presets import all_presets
@@ -37,9 +38,10 @@ def examine(env_id: str, arguments: Any) -> tuple[dict[str, str], list[str], str
     """What it sees, what is wrong, and a command. What rules training out is raised."""
     task = describe(env_id, arguments)
     with task.open() as env:
-        walk, in_info = _walk(env), has_info_goal(env)
-        faults = _faults(task, walk, _repeats(env, task))
-        actions = _short(env.action_space)
+        obeying = obedient(env, task.spec.masked)
+        walk, in_info = _walk(obeying), has_info_goal(env)
+        faults = _faults(task, walk, _repeats(obeying, task))
+        actions = _short(env.action_space) + ", with a mask" * task.spec.masked
     steps, ended = len(walk.rewards), len(walk.endings)
     success = "seen" if True in walk.flags else "the task reports it; not seen at random"
     facts = {
@@ -142,7 +144,7 @@ def _first_try(task: Task, walk: _Walk, in_info: bool) -> list[str]:
     )
     if is_sparse or (walk.flags == {False} and max(walk.rewards) <= 0):
         return ["needs", "--signals", "novelty"]
-    return ["td3" if is_box else "ppo"]
+    return ["td3" if is_box and not layout.images else "ppo"]
 
 
 def _short(space: gymnasium.Space) -> str:

@@ -12,7 +12,7 @@ from tiers.core.env import Step
 from tiers.core.options import Configured, option, settled
 from tiers.errors import TaskError
 from tiers.spaces.actions import BoxActions
-from tiers.spaces.observations import Observations
+from tiers.spaces.observations import Observations, check_size
 from tiers.spaces.spec import Spec
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Agent(Configured, ABC):
     action_kinds: ClassVar[tuple[type, ...]] = (BoxActions,)
     uses_reward: ClassVar[bool] = True
     tabular: ClassVar[bool] = False  # It multiplies no matrices.
+    sees_images: ClassVar[bool] = False  # So it may be given larger arrays.
 
     envs: int = option(1, "environments stepped side by side", 1, 4096)
     rollout: int = option(25, "steps of each environment between rounds of learning", 1, 10_000)
@@ -110,6 +111,8 @@ class Agent(Configured, ABC):
                 else f"{self.name} needs continuous actions, and those of {task.name} are "
                 "discrete. Discrete actions are for hierq and hdqn, or the flat q, dqn and ppo."
             )
+        for image in () if self.sees_images else task.spec.observations.images:
+            check_size(image.shape)
         return settled(replace(self, spec=task.spec, **self.resolved(task)))
 
 

@@ -39,6 +39,7 @@ class Bars(NamedTuple):
 
     title: str
     counts: Mapping[str, float]
+    places: bool = False  # They are places in an order, so seeds are averaged and the least leads.
 
 
 Chart = Curves | Points | Lines | Grid | Bars

@@ -1,12 +1,14 @@
-"""What an environment shows of itself beyond its spaces: codes, text that changes, and signals."""
+"""What an environment shows of itself beyond its spaces: codes, text, signals and masks."""
 
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from tiers.envs import stepping
+from tiers.envs.masks import has_mask, obedient
 from tiers.envs.opening import layers
 from tiers.spaces.observations import Observations, Part, TextPart, mission_keys
 from tiers.spaces.spec import Spec
@@ -15,10 +17,15 @@ from tiers.spaces.spec import Spec
 _MINIGRID_CODES = 11, 6, 4
 
 
-def with_conventions(spec: Spec, env: gymnasium.Env) -> Spec:
-    parts = [_with_codes(part, env) for part in spec.observations.parts]
-    parts += [TextPart.of(key) for key in mission_keys(env.observation_space) if _changes(key, env)]
-    return replace(spec, observations=Observations(tuple(parts)), signals=declared_signals(env))
+def with_conventions(spec: Spec, env: gymnasium.Env, *, bundled: bool) -> Spec:
+    masked = not bundled and has_mask(env)  # Asking one of our own would compile it.
+    parts, keys = (
+        [_with_codes(x, env) for x in spec.observations.parts],
+        mission_keys(env.observation_space),
+    )
+    parts += [TextPart.of(key) for key in keys if _changes(key, obedient(env, masked))]
+    shown: dict[str, Any] = {"signals": declared_signals(env), "masked": masked}
+    return replace(spec, observations=Observations(tuple(parts)), **shown)
 
 
 def is_minigrid(env: gymnasium.Env) -> bool:
@@ -30,7 +37,7 @@ def declared_signals(env: gymnasium.Env) -> tuple[str, ...]:
     names = [name for layer in layers(env) for name in getattr(layer, "signal_names", None) or ()]
     if not names:
         return ()
-    stepping.reset(env, stepping.SEEDS[0])
+    stepping.reset(env := obedient(env), stepping.SEEDS[0])
     info = stepping.step(env, seeded_actions(env).sample())[4]
     return tuple(name for name in dict.fromkeys(names) if np.size(info.get(name, ())) == 1)
 
@@ -47,7 +54,7 @@ def _with_codes(part: Part, env: gymnasium.Env) -> Part:
         return part
     cells = part.values(stepping.reset(env, stepping.SEEDS[0]), np).reshape(-1, part.shape[2])
     are_codes = cells.dtype.kind in "iu" and (cells < _MINIGRID_CODES).all()
-    return replace(part, codes=_MINIGRID_CODES, ranges=()) if are_codes else part
+    return replace(part, codes=_MINIGRID_CODES, ranges=(), image=()) if are_codes else part
 
 
 def _changes(key: str, env: gymnasium.Env) -> bool:

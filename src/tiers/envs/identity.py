@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from tiers.envs import stepping
+from tiers.envs.masks import has_mask, obedient
 from tiers.envs.opening import Opener, layers, sharing_programs, time_limit_of
 from tiers.envs.success import read_flag
 from tiers.envs.wrappers import own_wrappers, running_statistics_error
@@ -96,6 +97,7 @@ def _kind(value: Any) -> str:
 def _trial(env: gymnasium.Env, spec: Spec) -> np.ndarray:
     """Rows of an observation and a reward. Empty if it fails, as training will show."""
     spec = replace(spec, observations=spec.observations.without_text)
+    env = obedient(env, spec.masked)
     generator, began, rows = np.random.default_rng(0), time.perf_counter(), []
     weights, decode = (
         generator.uniform(0.5, 1.5, spec.observations.numbered.size),
@@ -138,7 +140,7 @@ def _refuse_running_statistics(env: gymnasium.Env, spec: Spec, first: np.ndarray
     count = min(map(len, trials))
     changes = [np.linalg.norm(a[:count] - b[:count]) for a, b in pairwise(trials)]
     if changes[-1] < changes[0] / 4 and all(a > b > 0 for a, b in pairwise(changes)):
-        bare = Spec.of(env.unwrapped)
+        bare = replace(Spec.of(env.unwrapped), masked=has_mask(env.unwrapped))
         if _agree(_trial(env.unwrapped, bare), _trial(env.unwrapped, bare)):
             raise running_statistics_error(own_wrappers(env))
 

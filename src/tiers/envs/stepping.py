@@ -16,6 +16,11 @@ _MORE = "gymnasium.utils.env_checker.check_env says more."
 
 def reset(env: gymnasium.Env, seed: int | None) -> Any:
     """The first observation."""
+    return begin(env, seed)[0]
+
+
+def begin(env: gymnasium.Env, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
+    """The same, and its info."""
     try:
         result: Any = env.reset(seed=seed)
     except Exception as error:
@@ -30,7 +35,7 @@ def reset(env: gymnasium.Env, seed: int | None) -> Any:
         raise
     if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
         raise TaskError(f"reset() must return (observation, info). {_MORE}")
-    return result[0]
+    return result[0], result[1]
 
 
 def step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:

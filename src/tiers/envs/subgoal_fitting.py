@@ -1,22 +1,43 @@
 """Choosing a task's subgoals, and checking them against its observation space."""
 
+from typing import Any
+
 import numpy as np
 
+from tiers.envs import stepping
 from tiers.envs.task import Task
 from tiers.errors import TaskError, suggest
-from tiers.spaces.observations import Observations, observation_bounds
+from tiers.spaces.observations import ConditionPart, Observations, Part, observation_bounds
 from tiers.spaces.states import States
 from tiers.spaces.subgoals import MOST_SUBGOALS, Subgoal, Subgoals, as_subgoals
 
 
-def fit_subgoals(given: Subgoals | None, task: Task) -> Subgoals:
-    """The user's subgoals, or else the environment's own, or else its states."""
+def usual_subgoals(task: Task) -> Subgoals | None:
+    """The environment's own; or its states, where it shows only a goal or a place."""
+    if task.subgoals is not None:
+        return as_subgoals(task.subgoals)
     layout = task.spec.observations.numbered
-    subgoals = given or as_subgoals(_states(task) if task.subgoals is None else task.subgoals)
+    states = States(layout, _part(None, layout))
+    is_place = len(layout.parts) == 1 and (len(states.shape) == 1 or min(states.shape) > 2)
+    if 0 < states.count <= MOST_SUBGOALS and (is_place or len(layout.positions("achieved_goal"))):
+        return as_subgoals(states.values(np.arange(states.count)))
+    return None
+
+
+def condition_parts(subgoals: Subgoals) -> tuple[Part, ...]:
+    """For those that are functions, whose values follow the flat observation."""
+    return tuple(ConditionPart((x,), (1,), function=x.holds) for x in subgoals if x.holds)  # type: ignore[arg-type]
+
+
+def check_subgoals(subgoals: Subgoals, task: Task) -> None:
+    layout = task.spec.observations.numbered
+    if conditions := condition_parts(subgoals):
+        with task.open() as env:
+            Observations(conditions).flatten(stepping.reset(env, stepping.SEEDS[0]))
     bounds = observation_bounds(task.observation_space, numbered=True)
     bounds = np.c_[bounds, np.tile([[-np.inf], [np.inf]], layout.size - bounds.shape[1])]
     whole = np.array(States(layout).shape) > 0
-    for subgoal in subgoals:
+    for subgoal in (x for x in subgoals if not x.holds):
         columns, low, high = boxes(subgoal, layout)
         least, most = bounds[:, columns]
         low, high = np.maximum(low, least), np.minimum(high, most)
@@ -25,7 +46,6 @@ def fit_subgoals(given: Subgoals | None, task: Task) -> Subgoals:
                 f"The subgoal {subgoal.label!r} lies outside the observation space of {task.name}, "
                 f"which runs from {least.tolist()} to {most.tolist()}."
             )
-    return subgoals
 
 
 def boxes(subgoal: Subgoal, layout: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -49,11 +69,34 @@ def _columns(subgoal: Subgoal, layout: Observations) -> np.ndarray:
     columns = _part(subgoal.key, layout)
     if subgoal.entries is None:
         return columns
-    if not subgoal.entries or max(subgoal.entries) >= len(columns):
+    entries = subgoal.entries
+    is_one = len(entries) > 1 and subgoal.states and len(subgoal.states[0]) == 1
+    if is_one and all(isinstance(x, int) for x in entries) and _arrays(subgoal, layout, entries):
+        entries = (entries,)  # One number cannot be for several entries.
+    if any(isinstance(entry, tuple) for entry in entries):
+        return np.array([_indexed(subgoal, layout, np.ravel(entry)) for entry in entries])
+    if not entries or max(entries) >= len(columns):
         raise TaskError(
             f"The entries of the subgoal {subgoal.label!r} must be from 0 to {len(columns) - 1}."
         )
-    return columns[np.array(subgoal.entries)]
+    return columns[np.array(entries)]
+
+
+def _arrays(subgoal: Subgoal, layout: Observations, index: Any) -> list[Part]:
+    """Those that an index could be into."""
+    parts = [x for x in layout.parts if subgoal.key is None or x.path[:1] == (subgoal.key,)]
+    return [part for part in parts if len(part.shape) == len(index) and not part.is_text]
+
+
+def _indexed(subgoal: Subgoal, layout: Observations, index: np.ndarray) -> int:
+    parts = _arrays(subgoal, layout, index)
+    if len(parts) != 1 or (index >= parts[0].shape).any():
+        shapes = ", ".join(f"{part.name} has the shape {part.shape}" for part in layout.parts)
+        raise TaskError(
+            f"The index {tuple(index.tolist())} of the subgoal {subgoal.label!r} must lie in one "
+            f"array, which `key` can name: {shapes}."
+        )
+    return layout.columns(parts[0]).reshape(parts[0].shape)[*index]
 
 
 def _part(key: str | None, layout: Observations) -> np.ndarray:
@@ -62,16 +105,3 @@ def _part(key: str | None, layout: Observations) -> np.ndarray:
         keys = [str(part.path[0]) for part in layout.parts if part.path]
         raise TaskError(f"The observation has no part {key!r}.{suggest(str(key), keys)}")
     return columns if len(columns) else np.arange(layout.size)
-
-
-def _states(task: Task) -> np.ndarray:
-    layout = task.spec.observations.numbered
-    states = States(layout, _part(None, layout))
-    if not 0 < states.count <= MOST_SUBGOALS:
-        cause = f"has over {MOST_SUBGOALS:,} states" if states.count else "has no discrete states"
-        raise TaskError(
-            f"{task.name} {cause} to use as subgoals. Name some, as in subgoals=[tiers.Subgoal("
-            """"right", entries=[0], low=0.5)] or --subgoals '[{"name": "right", "entries": [0], """
-            """"low": 0.5}]', or train dqn."""
-        )
-    return states.values(np.arange(states.count))

@@ -109,8 +109,9 @@ def describe(
         ):
             same = time_limit_of(env) == bare.jax_env.time_limit
             compiled = bare.jax_env if same and (compiled_anyway or not arguments) else None
-        spec = with_conventions(spec, env)
-        bundled = released and registered in TASKS | ROBOTS and not own_wrappers(env)
+        bundled = bool(released and registered in TASKS | ROBOTS and not own_wrappers(env))
+        spec = with_conventions(spec, env, bundled=bundled)
+        compiled = None if spec.masked else compiled  # Its info reaches only the other driver.
         if not bundled:
             spec = replace(spec, goal_spread=goal_spread(env, spec.observations))
         goal_space = attribute(env, "goal_space")

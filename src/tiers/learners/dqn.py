@@ -15,12 +15,13 @@ from tiers._system.fusion import once
 from tiers.core import random
 from tiers.core.agent import Mean
 from tiers.learners.base import Learner, repeat
-from tiers.learners.epsilon_greedy import epsilon_greedy
+from tiers.learners.epsilon_greedy import among, best_allowed
 from tiers.learners.optimizer import NetworkState, Optimizer, Trainable
 from tiers.networks.adapters import Network, build_network, network_of
 
 # A squashed network starts here, which is a value of 0.12.
 _STARTING_LOGIT = -2.0
+_MARGIN = 0.3
 
 
 class QBatch(NamedTuple):
@@ -32,11 +33,16 @@ class QBatch(NamedTuple):
     discount: Array  # likewise; zero where there is nothing to bootstrap from
     next_inputs: Array
     allowed: Array | None = None  # [batch, actions]: what can be done next, if not everything
+    offered: Array | None = None  # likewise, what could have been done
 
     def among_allowed(self, values: Array) -> Array:
-        if self.allowed is None:
-            return values
-        return jnp.where(self.allowed[:, :, None], values, -jnp.inf)
+        return among(values, self.allowed)
+
+    def excess(self, values: Array) -> Array:
+        """How far masked actions lie above where a policy that is given no mask shuns them."""
+        assert self.offered is not None
+        best = among(values, self.offered).max(1, keepdims=True)
+        return jnp.maximum(values - (best - _MARGIN * abs(best)), 0) * ~self.offered[:, :, None]
 
     def targets(self, future: Array) -> Array:
         return self.reward[:, None] + self.discount[:, None] * future
@@ -57,10 +63,18 @@ class ValueLearner(Learner):
         return state.weights(training=training)
 
     def act(
-        self, parameters: Any, inputs: Array, key: Any, epsilon: Any = 0.0, head: Any = 0
+        self,
+        parameters: Any,
+        inputs: Array,
+        key: Any,
+        epsilon: Any = 0.0,
+        head: Any = 0,
+        allowed: Any = None,
     ) -> Array:
         """For one row of inputs."""
-        return epsilon_greedy(self.values(parameters, inputs)[0][:, head], epsilon, key)[None]
+        return best_allowed(self.values(parameters, inputs)[0][:, head], epsilon, key, allowed)[
+            None
+        ]
 
     def train(
         self, state: Any, sample: Callable[[Array], QBatch], size: int, count: Array, key: Array
@@ -105,7 +119,7 @@ class DQNLearner(ValueLearner):
         network = state.network
         outputs, pull_back = jax.vjp(lambda w: self._outputs(w, batch.inputs), network.weights)
         values = self._squash(outputs)
-        best = values.max(1, keepdims=True)
+        best = among(values, batch.offered).max(1, keepdims=True)
         targets = batch.targets(self._future(network, batch)[:, None])
         if self.action_gap:
             # Both lower the worse actions further, and leave the best one the best (Bellemare et
@@ -116,7 +130,10 @@ class DQNLearner(ValueLearner):
         errors = once(values - (jnp.maximum(targets, 0) if self.squashed else targets))
         share = 1 / (len(values) * self.heads)
         # With either loss, the gradient at the outputs is the error.
-        [gradient] = pull_back(share * batch.weight * errors)
+        pull = batch.weight * errors
+        if batch.offered is not None:
+            pull += batch.excess(values) / self.actions
+        [gradient] = pull_back(share * pull)
         metrics = {"critic_loss": share * (batch.weight * errors**2).sum(), "value": best.mean()}
         return self.optimizer.update(state, gradient), metrics
 

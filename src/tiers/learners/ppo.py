@@ -16,9 +16,7 @@ from tiers.networks.adapters import build_network
 from tiers.networks.distributions import DISTRIBUTIONS, Distribution
 from tiers.networks.mlp import MLP
 
-# The barrier is the mean log probability. Unlike entropy, it still pulls at an action that has
-# nearly died out. It fades, since noise hides a best way that has no room to spare.
-_BARRIER_UPDATES = 4000
+_MASK_WEIGHT = 0.05
 
 
 class Samples(NamedTuple):
@@ -28,6 +26,9 @@ class Samples(NamedTuple):
     advantage: Array
     target: Array  # for the critic
     weight: Any = None  # 0 for a row to leave out
+    allowed: Any = None  # the actions, if there is a mask
+    # The weight of the mean log probability. Unlike entropy, that pulls at a nearly dead action.
+    barrier: Any = None
 
 
 def advantages(errors: Array, decay: Array) -> Array:
@@ -55,7 +56,6 @@ class PPOLearner(Learner):
     value_weight: float
     entropy_weight: float
     largest_gradient: float
-    barrier: float = 0
     objectives: int = 1  # each of which has a value
 
     @cached_property
@@ -81,22 +81,21 @@ class PPOLearner(Learner):
     def policy_parameters(self, state: NetworkState, *, training: bool) -> Any:
         return state.weights(training=training)
 
-    def act(self, parameters: Any, inputs: Array, key: Any) -> Array:
-        policy = self.policy(parameters, inputs)
+    def act(self, parameters: Any, inputs: Array, key: Any, allowed: Any = None) -> Array:
+        policy = self.policy(parameters, inputs, allowed)
         return policy.likeliest() if key is None else policy.sample(key)
 
-    def policy(self, weights: Any, inputs: Array) -> Distribution:
+    def policy(self, weights: Any, inputs: Array, allowed: Any = None) -> Distribution:
         actor, deviations, _ = self._split(weights)
         outputs = self._actor(actor, inputs), jnp.tile(deviations[None], (len(inputs), 1))
-        return DISTRIBUTIONS[self.distribution](jnp.concatenate(outputs, axis=1))
+        policy: Any = DISTRIBUTIONS[self.distribution](jnp.concatenate(outputs, axis=1))
+        return policy if allowed is None else policy.within(allowed)
 
     def value(self, weights: Any, inputs: Array) -> Array:
         return self._critic(self._split(weights)[2], inputs)
 
-    def loss(
-        self, weights: Any, batch: Samples, updates: Any = 0
-    ) -> tuple[Array, dict[str, Array]]:
-        policy: Any = self.policy(weights, batch.inputs)
+    def loss(self, weights: Any, batch: Samples) -> tuple[Array, dict[str, Array]]:
+        policy: Any = self.policy(weights, batch.inputs, batch.allowed)
         ratio = jnp.exp(policy.log_probability(batch.action) - batch.log_probability)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
@@ -104,16 +103,16 @@ class PPOLearner(Learner):
         error = jnp.mean(errors if batch.weight is None else errors * batch.weight[:, None])
         entropy = policy.entropy().mean()
         loss = self.value_weight * error - gain - self.entropy_weight * entropy
-        if self.barrier and self.distribution == "categorical":
-            loss -= self.barrier / (1 + (updates / _BARRIER_UPDATES) ** 2) * policy.logs.mean()
+        if batch.barrier is not None and self.distribution == "categorical":
+            loss -= batch.barrier * policy.logs.mean(where=batch.allowed)
+        if batch.allowed is not None:  # So that a policy which is given no mask shuns the others.
+            loss -= _MASK_WEIGHT * policy.log_allowed.mean()
         return loss, dict(
             zip(self.metrics, (error, entropy, (ratio != clipped).mean()), strict=True)
         )
 
     def update(self, state: NetworkState, batch: Samples, key: Array) -> tuple[NetworkState, Any]:
-        gradient, metrics = jax.grad(self.loss, has_aux=True)(
-            state.network.weights, batch, state.updates
-        )
+        gradient, metrics = jax.grad(self.loss, has_aux=True)(state.network.weights, batch)
         excess = jnp.maximum(optax.tree.norm(gradient) / self.largest_gradient, 1)
         return self.optimizer.update(state, jax.tree.map(lambda x: x / excess, gradient)), metrics
 

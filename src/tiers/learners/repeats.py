@@ -33,5 +33,5 @@ class Repeats(NamedTuple):
 
     def choose(self, log_probabilities: Array) -> Array:
         below = jnp.cumsum(jnp.exp(log_probabilities))
-        drawn = (below < below[-1] * jnp.asarray(_DRAWS)[self.steps % len(_DRAWS)]).sum()
+        drawn = (below <= below[-1] * jnp.asarray(_DRAWS)[self.steps % len(_DRAWS)]).sum()
         return jnp.where(self.found, drawn, log_probabilities.argmax()).astype(np.int32)

@@ -77,7 +77,10 @@ class TableLearner(ValueLearner):
     def update(self, state: TableState, batch: QBatch, key: Array) -> tuple[TableState, Any]:
         future = batch.among_allowed(self.values(state.table, batch.next_inputs)).max(1)
         taken = batch.weight > 0
-        errors = taken * (batch.targets(future[:, None]) - self.values(state.table, batch.inputs))
+        values = self.values(state.table, batch.inputs)
+        errors = taken * (batch.targets(future[:, None]) - values)
+        if batch.offered is not None:
+            errors, taken = errors - batch.excess(values), taken | ~batch.offered[:, :, None]
         # Rows that meet in one value move it by their mean, where their sum would overshoot.
         same_state = (batch.inputs[:, None] == batch.inputs[None]).astype(jnp.float32)
         crowd = jnp.maximum(same_state @ taken.any(2).astype(jnp.float32), 1)

@@ -13,6 +13,7 @@ from jax import Array
 from tiers._system.trees import on_host
 from tiers.core.options import configured
 from tiers.errors import OptionError
+from tiers.networks.cnn import CNN, ConvolutionalNetwork
 from tiers.networks.mlp import MLP, FlatNetwork
 
 
@@ -26,15 +27,19 @@ class Network(Protocol):
 
 def build_network(network: Any, inputs: int, outputs: int) -> Network:
     """From any value of an agent's option `network`."""
+    if isinstance(network, CNN):
+        return ConvolutionalNetwork(network, inputs, outputs)
     if isinstance(network := checked_network("network", network), MLP):
         return FlatNetwork(network, inputs, outputs)
     return (_Pair if isinstance(network, tuple) else _Module)(network, inputs, outputs)
 
 
 def network_of(agent: Any, **changes: Any) -> Any:
-    """The agent's own, or else the MLP that its options describe."""
+    """The agent's own, or else the MLP that its options describe, behind a CNN for images."""
     options = {name: getattr(agent, name) for name in ("hidden", "activation", "layer_norm")}
-    return agent.network or MLP(**options | changes)
+    network = agent.network or MLP(**options | changes)
+    images = agent.spec.observations.images if agent.sees_images else ()
+    return CNN(images, network) if images and isinstance(network, MLP) else network
 
 
 def checked_network(name: str, value: Any) -> Any:

@@ -12,6 +12,7 @@ from tiers.core import random
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _EDGE = 1e-6
+_NEVER = -1e30  # as a log probability, which can still be multiplied by 0
 
 
 class Distribution(Protocol):
@@ -67,8 +68,17 @@ class Beta:
 
 
 class Categorical:
+    log_allowed: Array
+
     def __init__(self, outputs: Array) -> None:
         self.logs = jax.nn.log_softmax(outputs)
+
+    def within(self, allowed: Array) -> Categorical:
+        """Its `log_allowed` is that of the probability which those actions had."""
+        logs = jnp.where(allowed, self.logs, _NEVER)
+        within = Categorical(logs)
+        within.log_allowed = jax.nn.logsumexp(logs, -1)
+        return within
 
     def sample(self, key: Array) -> Array:
         return jax.random.categorical(key, self.logs).astype(jnp.int32)

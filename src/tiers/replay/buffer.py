@@ -20,6 +20,7 @@ class ReplayState(NamedTuple):
     attempts: Any = None  # the numbers of each attempt's first and latest row
     closed: Any = None  # attempts so far
     opened_at: Any = None  # the number of the open attempt's first row
+    pixels: Any = None  # kept by `ImageBuffer`
 
 
 class Place(NamedTuple):
@@ -42,12 +43,7 @@ class ReplayBuffer[Record]:
     @classmethod
     def of(cls, agent: Any, example: Record, levels: int = 1) -> Self:
         """By the agent's options."""
-        if agent.replay < agent.envs * agent.rollout:
-            raise OptionError(
-                f"replay ({agent.replay:,}) must hold one rollout of every environment "
-                f"({agent.envs * agent.rollout:,} rows). Raise it, or lower envs or rollout."
-            )
-        return cls(example, agent.envs, agent.replay // agent.envs, levels)
+        return cls(example, agent.envs, capacity_of(agent), levels)
 
     def init(self) -> ReplayState:
         width = sum(leaf.size for leaf in self._leaves)
@@ -56,7 +52,9 @@ class ReplayBuffer[Record]:
 
     def write(self, state: ReplayState, records: Record, valid: Array) -> ReplayState:
         """Offers each ring one record, by environment and level. Invalid ones are dropped."""
-        pieces = [leaf.reshape(*valid.shape, -1) for leaf in jax.tree.leaves(records)]
+        pieces = [
+            leaf.reshape(*valid.shape, leaf.size // valid.size) for leaf in jax.tree.leaves(records)
+        ]
         packed = jnp.concatenate(pieces, axis=-1, dtype=jnp.float32).swapaxes(0, 1)
         rows = self._put(state.transitions, state.written, packed, valid.T)
         return state._replace(transitions=rows, written=state.written + valid.T)
@@ -104,10 +102,22 @@ class ReplayBuffer[Record]:
         ends = np.cumsum([leaf.size for leaf in self._leaves])
         pieces = numpy.split(packed, ends[:-1], axis=1)
         leaves: list[Any] = [
-            piece.reshape(-1, *leaf.shape).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+            piece.reshape(len(packed), *leaf.shape).astype(
+                jax.dtypes.canonicalize_dtype(leaf.dtype)
+            )
             for piece, leaf in zip(pieces, self._leaves, strict=True)
         ]
         return jax.tree.unflatten(self._structure, leaves)
+
+
+def capacity_of(agent: Any) -> int:
+    """Of each of its rings."""
+    if agent.replay < agent.envs * agent.rollout:
+        raise OptionError(
+            f"replay ({agent.replay:,}) must hold one rollout of every environment "
+            f"({agent.envs * agent.rollout:,} rows). Raise it, or lower envs or rollout."
+        )
+    return agent.replay // agent.envs
 
 
 def among_latest(counts: Array, latest: int, bits: Array) -> tuple[Array, Array]:

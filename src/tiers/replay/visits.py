@@ -21,7 +21,7 @@ class Visits:
         for part in layout.parts:
             states = States(layout, range(start, start := start + part.size))
             if 0 < states.count <= _MOST_STATES and part.path not in _TASK_PARTS:
-                self._parts[".".join(map(str, part.path)) or "observation"] = states
+                self._parts[part.name] = states
 
     def init(self) -> dict[str, Any]:
         return {name: np.zeros(states.count, np.int32) for name, states in self._parts.items()}

@@ -126,8 +126,9 @@ def grid(title: str, counts: np.ndarray, starred: Sequence[Any] = (), stars: str
 
 def bars(title: str, counts: Mapping[Any, float]) -> Figure:
     """The first at the top."""
-    axes = _axes(title, left=1.35)
-    labels = [textwrap.fill(str(label), 20, max_lines=1, placeholder="…") for label in counts]
+    width = int(np.clip(max((len(str(label)) for label in counts), default=0), 20, 48))
+    axes = _axes(title, left=0.35 + 0.05 * width)
+    labels = [textwrap.fill(str(label), width, max_lines=1, placeholder="…") for label in counts]
     axes.barh(range(len(counts)), list(counts.values()), color=COLOURS[0])
     axes.set_yticks(range(len(counts)), labels)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,9 @@ def panels(group: Group) -> Iterator[Figure | None]:
             case Grid():
                 counts = np.sum([chart.counts for chart in same], 0)
                 yield charts.grid(first.title, counts, _starred(same), "favourite subgoals")
+            case Bars(places=True):
+                places = _mean_places([chart.counts for chart in same])
+                yield charts.bars(first.title, dict(places[:_MOST_BARS])) if places else None
             case Bars():
                 totals = sum((Counter(chart.counts) for chart in same), Counter[str]())
                 yield charts.bars(first.title, dict(totals.most_common(_MOST_BARS)))
@@ -48,6 +52,12 @@ def panels(group: Group) -> Iterator[Figure | None]:
 def _curves(chart: Curves, seeds: list[Seed]) -> Figure | None:
     series = {label: [s.training_curve(name) for s in seeds] for name, label in chart.lines.items()}
     return charts.curves(chart.title, series, chart.shares)
+
+
+def _mean_places(orders: list[Any]) -> list[tuple[str, float]]:
+    labels = dict.fromkeys(label for order in orders for label in order)
+    means = {label: fmean(x[label] for x in orders if label in x) for label in labels}
+    return sorted(means.items(), key=lambda item: item[1])
 
 
 def _pooled(same: tuple[Points, ...], label: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from tiers.core.charts import Lines
 from tiers.core.protocols import Filmed, optional
 from tiers.envs import stepping
 from tiers.envs.adapter import GymnasiumAdapter, build
+from tiers.envs.masks import mask_reader
 from tiers.envs.opening import EnvLike
 from tiers.envs.wrappers import is_as_released
 from tiers.errors import OptionError, TaskError
@@ -114,12 +115,13 @@ def _film(
     policy: Policy, env: gymnasium.Env, seed: int, limit: int, paint: Painter, most: int
 ) -> list[Image.Image]:
     """A long episode keeps every second frame, then every fourth, and so on."""
-    agent, observation = policy.agent, stepping.reset(env, seed)
+    agent, (observation, info) = policy.agent, stepping.begin(env, seed)
+    mask_of = mask_reader(env, agent.layout)
     policy.reset()
     frames, stride, total, ended = list[Image.Image](), 1, 0.0, False
     for step in count():
         if not ended:
-            action = policy(observation)
+            action = policy(observation, mask_of(info))
         if ended or step % stride == 0:
             subgoals, now = policy.subgoals, agent.layout.flatten(observation)
             marks = [
@@ -132,7 +134,7 @@ def _film(
             break
         if len(frames) > most and len(frames) % 2:
             frames, stride = frames[::2], 2 * stride
-        observation, reward, terminated, truncated, _ = stepping.step(env, action)
+        observation, reward, terminated, truncated, info = stepping.step(env, action)
         total, ended = total + reward, terminated or truncated or step + 1 == limit
     return frames
 

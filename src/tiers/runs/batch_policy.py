@@ -16,7 +16,7 @@ from tiers.checks import whole_number
 from tiers.core.agent import Agent
 from tiers.errors import OptionError, TaskError
 from tiers.runs.aiming import fixed_target, read_goal
-from tiers.runs.policy import NOT_FINITE, next_choice, with_target
+from tiers.runs.policy import NOT_FINITE, next_choice, read_mask, with_target
 
 _MOST_ROWS = 2**20
 
@@ -58,12 +58,15 @@ class BatchPolicy:
                 self._goals = np.full((self.size, self.agent.layout.size), np.nan, np.float32)
             self._goals[row, columns] = values
 
-    def __call__(self, observations: Any) -> np.ndarray:
+    def __call__(self, observations: Any, mask: Any = None) -> np.ndarray:
         if self.agent.spec.goal_in_info and not isinstance(observations, Mapping):
             if self._goals is None or np.isnan(self._goals).all(1).any():
                 raise OptionError("Give this task's goals first: policy.reset(goal=info['goal']).")
             observations = {"achieved_goal": observations, "desired_goal": observations}
         flat = self.agent.layout.flatten_batch(observations, self.size)
+        if mask is not None:
+            columns, flags = read_mask(self.agent, mask, self.size)
+            flat[:, columns] = flags
         if self._goals is not None:
             flat = np.where(np.isnan(self._goals), flat, self._goals)
         if not np.isfinite(flat).all():

@@ -12,6 +12,7 @@ from tiers.core.agent import Agent, signals_read
 from tiers.core.protocols import Diagnosed, optional
 from tiers.envs import endings, stepping
 from tiers.envs.conventions import declared_signals
+from tiers.envs.masks import mask_reader
 from tiers.envs.opening import time_limit_of
 from tiers.envs.signals import read_signals
 from tiers.envs.success import SuccessReader
@@ -50,14 +51,16 @@ def _play(policy: Policy, env: gymnasium.Env, seeds: range, limit: int) -> Itera
     agent, reader = policy.agent, SuccessReader(env)
     at_target = optional(agent, Diagnosed).at_target
     needs = [*dict.fromkeys([*signals_read(agent), *declared_signals(env)])]
+    mask_of = mask_reader(env, agent.layout)
     for seed in seeds:
-        reader.begin(observation := stepping.reset(env, seed))
+        observation, info = stepping.begin(env, seed)
+        reader.begin(observation)
         policy.reset()
         total, success, most = 0.0, None, -np.inf
         figures: dict[str, Any] = {}
         for length in count(1):
             observation, reward, terminated, truncated, info = stepping.step(
-                env, policy(observation)
+                env, policy(observation, mask_of(info))
             )
             total += reward
             if (flag := reader(observation, reward, terminated, info)) is not None:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 # Options that earlier runs lack, with the values that give its behaviour.
-_ADDED = dict.fromkeys(["td3", "tla", "hiro"], {"normalise_rewards": False})  # noqa: RUF024
+_ADDED: dict[str, Any] = {name: {"normalise_rewards": False} for name in ("td3", "tla", "hiro")}
 _ADDED["ppo"] = {"recalls_action": False, "leaves_loops": False}
+_ADDED["hdqn"] = {"find": 0, "reward_subgoal": False, "history": False}
 _ADDED["needs"] = {"ranked": False}
 # Of the state's fields.
 _RENAMED = {

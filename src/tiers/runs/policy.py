@@ -16,6 +16,7 @@ from tiers.core.agent import Agent
 from tiers.core.charts import Lines
 from tiers.core.env import Step
 from tiers.core.protocols import Filmed, optional
+from tiers.envs.masks import checked_mask
 from tiers.errors import OptionError, TaskError
 from tiers.runs.aiming import Aim, fixed_target, read_goal
 
@@ -36,7 +37,8 @@ class Policy:
         if self._call:
             self._call.reset()
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
+        """`mask` flags the actions that are allowed, for a run whose task has such a mask."""
         # Made on first use, since training hands out a policy with every report.
         self._call = call = self._call or _Call(self.agent, self.weights, self._program)
         if self.agent.spec.goal_in_info and not isinstance(observation, Mapping):
@@ -44,6 +46,8 @@ class Policy:
                 raise OptionError("Give this task's goal first: policy.reset(goal=info['goal']).")
             observation = {"achieved_goal": observation, "desired_goal": observation}
         call.show(observation)
+        if mask is not None:
+            call.allow(*read_mask(self.agent, mask))
         if self._aim:
             call.aim(self._aim)
         return call.act()
@@ -85,6 +89,9 @@ class _Call:
 
     def reset(self) -> None:
         self._vector[:] = self._start
+
+    def allow(self, columns: slice, flags: np.ndarray) -> None:
+        self._box.observation[columns] = flags
 
     def aim(self, aim: Aim) -> None:
         if aim.columns is None:
@@ -144,6 +151,13 @@ class PolicyProgram:
 
         example = weights, np.zeros(packer.size, np.int32)
         return compile_all(Recipe(act, example, packed=True, small=True))[0], packer
+
+
+def read_mask(agent: Agent, mask: Any, *rows: int) -> tuple[slice, np.ndarray]:
+    """Where it goes in the flat observation, and its flags."""
+    if (columns := agent.layout.mask) is None:
+        raise OptionError("This policy was trained without an action mask, so it can obey none.")
+    return columns, checked_mask(mask, (*rows, agent.spec.actions.size))
 
 
 def with_target(agent: Agent, target: Array) -> Agent:

@@ -19,8 +19,9 @@ from tiers.spaces.actions import UNBOUNDED
 
 # Beyond this, whole numbers are a picture or a map, which no table could list.
 _MOST_RANGES = 64
-# Beyond this, it is a camera's picture, of which small dense networks make nothing.
+# Beyond this, small dense networks make nothing of an array.
 _LARGEST_PART = 10_000
+_IMAGE_SIDES, _MOST_CHANNELS = range(12, 85), 4
 _WORD_CODE = 24
 
 
@@ -37,10 +38,16 @@ class Part:
     # For a grid whose numbers stand for categories: how many there are, along its last axis.
     codes: tuple[int, ...] = field(default=(), compare=False)
     is_text: bool = False
+    # For an image: the axis of its height, which that of its width follows; and white's value.
+    image: tuple[int, ...] = field(default=(), compare=False)
 
     @property
     def size(self) -> int:
         return sum(count for _, count in self.categories) or math.prod(self.shape)
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path)) or "observation"
 
     def flatten(self, observation: Any, numpy: Any) -> list[Any]:
         values = self.values(observation, numpy)
@@ -204,6 +211,41 @@ class ComputedPart(Part):
 
 
 @dataclass(frozen=True)
+class ConditionPart(ComputedPart):
+    """Whether a subgoal holds. That subgoal is its path."""
+
+    def values(self, observation: Any, numpy: Any) -> Any:
+        subgoal: Any = self.path[0]
+        try:
+            value = numpy.asarray(given := self.function(observation))
+        except Exception as error:
+            if numpy is not np:  # It may only be unfit for tracing.
+                raise
+            raise TaskError(f"The subgoal {subgoal.name!r} raised {error!r}.") from error
+        if value.dtype != bool or value.size != 1:
+            raise TaskError(
+                f"The subgoal {subgoal.name!r} must return one True or False, not {given!r:.80}."
+            )
+        return value.astype(np.float32).reshape(1)
+
+    def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
+        return lambda observation: np.copyto(piece, self.values(observation, np))
+
+
+class MaskPart(Part):
+    """The actions that are allowed. No observation says so: all are, until they are written in."""
+
+    def values(self, observation: Any, numpy: Any) -> Any:
+        return np.ones(self.shape, np.float32)
+
+    def flatten_batch(self, observations: Any, rows: int) -> list[np.ndarray]:
+        return [np.ones((rows, *self.shape), np.float32)]
+
+    def writer(self, piece: np.ndarray) -> Callable[[Any], None]:
+        return lambda observation: piece.fill(1)
+
+
+@dataclass(frozen=True)
 class Observations:
     """The layout of the flat observation: dictionary keys sorted, categories one-hot."""
 
@@ -229,6 +271,20 @@ class Observations:
     def without_text(self) -> Observations:
         """As the spaces alone have it."""
         return Observations(tuple(part for part in self.parts if not part.is_text))
+
+    @property
+    def images(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.parts if part.image)
+
+    @cached_property
+    def mask(self) -> slice | None:
+        """Where the flags of the allowed actions lie."""
+        last = self.parts[-1]
+        return slice(self.size - last.size, self.size) if isinstance(last, MaskPart) else None
+
+    def allowed(self, observations: Any) -> Any:
+        """From flat observations, a flag for each action; or None, where there is no mask."""
+        return self.mask and observations[..., self.mask] > 0
 
     def columns(self, part: Part) -> np.ndarray:
         start = sum(other.size for other in self.parts[: self.parts.index(part)])
@@ -328,12 +384,9 @@ def _part(path: tuple[Any, ...], space: spaces.Space) -> Part:
         raise TaskError(f"The keys of an observation must be text or whole numbers, not {path}.")
     path = tuple(key if isinstance(key, str) else int(key) for key in path)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        if (size := math.prod(space.shape)) > _LARGEST_PART:
-            raise TaskError(
-                f"An array of an observation may have {_LARGEST_PART:,} values, not {size:,}. "
-                "Shrink it with gymnasium.wrappers.ResizeObservation and GrayscaleObservation, or "
-                "drop it with FilterObservation."
-            )
+        if isinstance(space, spaces.Box) and (image := _image(space)):
+            return Part(path, space.shape, image=image)
+        check_size(space.shape)
         return Part(path, space.shape, ranges=_ranges(spaces.flatten_space(space)))
     if isinstance(space, spaces.Discrete):
         return Part(path, (), ((int(space.start), int(space.n)),))
@@ -344,6 +397,29 @@ def _part(path: tuple[Any, ...], space: spaces.Space) -> Part:
         f"Observations of type {type(space).__name__} are not numbers. Drop or encode them with "
         "gymnasium.wrappers.FilterObservation or TransformObservation."
     )
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    """Of an array that is to be seen as plain numbers."""
+    if math.prod(shape) > _LARGEST_PART:
+        side = _IMAGE_SIDES[-1]
+        raise TaskError(
+            f"An observation's array of shape {shape} is too large. It may have {_LARGEST_PART:,} "
+            f"values; or, for hdqn, dqn, ppo and needs, be an image of up to {side} x {side} x "
+            f"{_MOST_CHANNELS}, from 0 to 255 or to 1. Shrink it with gymnasium.wrappers."
+            "ResizeObservation and GrayscaleObservation, or drop it with FilterObservation."
+        )
+
+
+def _image(box: spaces.Box) -> tuple[int, ...]:
+    """As `Part` has it. Channels and stacked frames may come first or last."""
+    axes = [axis for axis, length in enumerate(box.shape) if length in _IMAGE_SIDES]
+    channels = math.prod(length for axis, length in enumerate(box.shape) if axis not in axes)
+    if len(axes) != 2 or axes[1] != axes[0] + 1 or not 1 <= channels <= _MOST_CHANNELS:
+        return ()
+    white = box.high.max()
+    is_lit = white in (1, 255) and (box.high == white).all() and not box.low.any()
+    return (axes[0], int(white)) if is_lit else ()
 
 
 def _ranges(box: Any) -> tuple[tuple[int, int], ...]:

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from tiers.errors import TaskError
 from tiers.spaces.actions import BoxActions, DiscreteActions, actions_of
-from tiers.spaces.observations import Observations, Part, TextPart
+from tiers.spaces.observations import MaskPart, Observations, Part, TextPart
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,15 @@ class Spec:
     goal_in_info: bool = field(default=False, compare=False)
     # The needs that the task reports in its info, whether or not the agent has any.
     signals: tuple[str, ...] = field(default=(), compare=False)
+    # The task says which of its discrete actions are allowed.
+    masked: bool = field(default=False, compare=False)
     # For an agent within `Needs`: how many it is to keep in order.
     needs: int = field(default=0, compare=False)
+
+    def with_mask(self, layout: Observations) -> Observations:
+        """With the allowed actions at its end, if the task has a mask."""
+        mask = MaskPart(("action_mask",), (self.actions.size,))
+        return Observations((*layout.parts, mask)) if self.masked else layout
 
     @classmethod
     def of(cls, env: Any) -> Self:

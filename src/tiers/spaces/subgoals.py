@@ -1,4 +1,4 @@
-"""Subgoals for h-DQN, as plain data that is saved with the run."""
+"""Subgoals for h-DQN, which are saved with the run."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
@@ -15,40 +15,49 @@ State = tuple[float, ...]
 
 @dataclass(frozen=True)
 class Subgoal:
-    """A condition on the observation: it is one of `states`, or it lies from `low` to `high`.
+    """A condition on the observation: it `holds`, is one of `states`, or lies within bounds.
 
     Attributes:
         name: What reports and `policy.subgoals` call it. One state can go without.
+        holds: A function from the environment's own observation to True or False.
         states: Each is a number, or a list with one for every entry.
         low, high: Bounds, both included. One number stands for every entry; either may be left out.
         key: A part of a dictionary observation. By default `achieved_goal`, where there is one.
-        entries: Positions in that part, or in the whole observation. By default, all.
+        entries: Positions in that part, or indices such as (3, 6, 0). By default, all.
     """
 
     name: str | None = None
     _: KW_ONLY
+    holds: Any = None
     states: Any = None
     low: Sequence[float] | float | None = None
     high: Sequence[float] | float | None = None
     key: str | None = None
-    entries: Sequence[int] | None = None
+    entries: Any = None
 
     def __post_init__(self) -> None:
         # Tuples make a subgoal hashable, and equal to itself after a trip through JSON.
         tidy: dict[str, Any] = {
             name: finite_numbers(f"A subgoal's {name}", given)
-            for name in ("low", "high", "entries")
+            for name in ("low", "high")
             if (given := getattr(self, name)) is not None
         }
         if self.entries is not None:
-            entries = tidy["entries"]
-            tidy["entries"] = tuple(whole_number("An entry", v, 0, 10**9) for v in entries)
+            entries = self.entries if isinstance(self.entries, Iterable) else [self.entries]
+            tidy["entries"] = tuple(map(_entry, entries))
         if self.states is not None:
             states = self.states if isinstance(self.states, Iterable) else [self.states]
             tidy["states"] = tuple(as_state("A subgoal's state", state) for state in states)
         vars(self).update(tidy)
-        if bool(self.states) == ("low" in tidy or "high" in tidy):
-            raise OptionError(f"The subgoal {self.name!r} needs either states, or low or high.")
+        if self.holds is not None and (tidy or self.key or not callable(self.holds)):
+            raise OptionError(
+                f"The subgoal {self.name!r} must have a function as `holds`, and then no other "
+                "field but its name."
+            )
+        if self.holds is None and bool(self.states) == ("low" in tidy or "high" in tidy):
+            raise OptionError(
+                f"The subgoal {self.name!r} needs either states, or low or high, or holds."
+            )
         if not isinstance(self.name, str) and (self.name, len(self.states or ())) != (None, 1):
             raise OptionError(
                 f"A subgoal that is more than one state needs text as its name, not {self.name!r}."
@@ -64,6 +73,11 @@ class Subgoal:
 
 
 Subgoals = tuple[Subgoal, ...]
+
+
+def _entry(given: Any) -> Any:
+    index = tuple(whole_number("An entry", v, 0, 10**9) for v in finite_numbers("An entry", given))
+    return index if isinstance(given, Iterable) else index[0]
 
 
 def as_state(name: str, given: Any) -> State:

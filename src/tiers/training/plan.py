@@ -17,6 +17,7 @@ from tiers.core.options import configured, given, is_bundled, options_of
 from tiers.envs.goal_fitting import has_end_goal
 from tiers.envs.identity import Identity, identify
 from tiers.envs.info_goals import has_info_goal
+from tiers.envs.masks import obedient
 from tiers.envs.opening import EnvLike
 from tiers.envs.probe import seconds_a_step
 from tiers.envs.task import Task, describe
@@ -79,7 +80,7 @@ class Plan:
         if cores == 1 or envs * seeds == 1:
             return 0, True
         with self.task.open() as env:
-            seconds = seconds_a_step(env)
+            seconds = seconds_a_step(obedient(env, self.task.spec.masked))
         if seconds * envs < _SLOW_STEP or seconds * self.steps * seeds < _LONG_RUN:
             return 0, True
         # Seeds share this process, where they would wait for each other's simulators.
@@ -196,7 +197,7 @@ def _can_be_traced(agent: Agent, env: JaxEnv) -> bool:
         jax.eval_shape(
             lambda: agent.layout.flatten(env.observe(env.reset(jax.random.key(0))), jax.numpy)
         )
-    except jax.errors.JAXTypeError:
+    except TypeError:  # JAX's errors for it are of this kind.
         return False
     return True
 

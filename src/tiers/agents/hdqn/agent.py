@@ -1,112 +1,72 @@
 """Hierarchical DQN (Kulkarni, Narasimhan, Saeedi and Tenenbaum, arXiv 1604.06057).
 
 The meta-controller picks a subgoal, the controller acts until the internal critic says that it is
-reached, and each learns from a replay of its own. Level 0 is the controller.
+reached, and each learns from a replay of its own. Level 0 is the controller. One more subgoal is
+the task's own reward, whose controller is the *earner*.
 """
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers.agents.hdqn.account import charts_of, counts_of, experience_of
+from tiers.agents.hdqn.batches import Batches
+from tiers.agents.hdqn.choosing import Chooser
+from tiers.agents.hdqn.finding import Changes, Finder, names_of
+from tiers.agents.hdqn.fitting import fitted_options
 from tiers.agents.hdqn.internal_critic import InternalCritic
-from tiers.agents.hdqn.subgoal_book import Evidence, Standing
+from tiers.agents.hdqn.state import (
+    CONTROLLER,
+    META,
+    Carry,
+    Learners,
+    Parameters,
+    Record,
+    Records,
+    Replay,
+)
+from tiers.agents.hdqn.subgoal_book import Evidence, Order, Standing
 from tiers.core import random
 from tiers.core.agent import Agent, Mean, Metrics
-from tiers.core.charts import Bars, Chart, Curves
+from tiers.core.charts import Chart
 from tiers.core.env import Step
 from tiers.core.options import option
 from tiers.core.protocols import Guide
 from tiers.core.shared_options import Activation, Widths, shared, widths
-from tiers.envs.subgoal_fitting import boxes, fit_subgoals
+from tiers.envs.subgoal_fitting import boxes, condition_parts
 from tiers.envs.task import Task
-from tiers.hierarchy.reporting import level_charts
 from tiers.learners.base import by_level
-from tiers.learners.dqn import DQNLearner, QBatch, one_hot
-from tiers.learners.epsilon_greedy import annealed_epsilon, epsilon_greedy
+from tiers.learners.dqn import DQNLearner, one_hot
+from tiers.learners.epsilon_greedy import among, annealed_epsilon, best_allowed, is_random
 from tiers.learners.optimizer import Optimizer
+from tiers.learners.retries import Retries, tag_of
 from tiers.learners.schedule import updates_due
 from tiers.learners.tables import TableLearner
 from tiers.networks.adapters import network_of
-from tiers.networks.features import Features
+from tiers.networks.features import Features, coded_size, with_codes
 from tiers.networks.normaliser import Normaliser, Scales
-from tiers.replay.buffer import ReplayBuffer, ReplayState
-from tiers.replay.visits import Visits, visit_charts
+from tiers.replay.buffer import ReplayBuffer
+from tiers.replay.highlights import Highlights
+from tiers.replay.images import buffer_for
+from tiers.replay.visits import Visits
 from tiers.spaces.actions import DiscreteActions
 from tiers.spaces.observations import Observations
-from tiers.spaces.states import States, check_table
+from tiers.spaces.states import States
 from tiers.spaces.subgoals import MOST_SUBGOALS, Subgoals, read_subgoals
 
-CONTROLLER, META = 0, 1
-
-# With more states than this as its subgoals, the meta-controller needs discovery to thin them.
-_FEW_STATES, _USUALLY_DISCOVERED = 16, 8
+THE_REWARD = "the task's reward"
+_PAID_ENOUGH = 30  # steps, before which the meta-controller goes on exploring
 _HINTS = {
     "unseen": "--subgoals that lead to the reward, or more --epsilon-steps",
     "unreached": "a longer --horizon, or --subgoals that lie nearer to each other",
     "pinned_lower": "a --controller-discount nearer to 1",
     "pinned_upper": "narrower --subgoals",
 }
-
-
-class Record(NamedTuple):
-    """A step for the controller, or a whole attempt for the meta-controller."""
-
-    observation: Array
-    subgoal: Array
-    action: Array
-    reward: Array  # the environment's
-    discount: Array
-    next_observation: Array
-
-
-class Learners(NamedTuple):
-    levels: tuple[Any, ...]
-    owed: Array
-    scales: Scales
-    meta_epsilon: Array
-    standing: Standing
-    discovered: Array
-    visits: dict[str, Array]
-
-
-class Parameters(NamedTuple):
-    controller: Any
-    meta: Any
-    normaliser: Normaliser
-    meta_epsilon: Array
-    success_rate: Array
-    discovered: Array
-
-
-class Replay(NamedTuple):
-    buffer: ReplayState
-    standing: Standing
-    evidence: Evidence | None
-
-
-class Carry(NamedTuple):
-    observation: Array
-    action: Array
-    subgoal: Array
-    origin: Array  # the observation in which the subgoal was picked
-    gathered: Array  # reward since then, discounted
-    tries: Array  # steps since then; at 0 the meta-controller decides
-    intrinsic: Array  # subgoals reached in this episode
-
-
-class Records(NamedTuple):
-    levels: Record
-    closes: Array  # the attempt
-    reached: Array
-    intrinsic: Array
-    won: Array  # this and the rest are of the episode
-    terminated: Array
-    ended: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,11 +76,19 @@ class HDQN(Agent):
     name = "hdqn"
     default_steps = 300_000
     action_kinds = (DiscreteActions,)
+    sees_images = True
     guide = Guide(2, _HINTS, [(0, 1)])
 
     subgoals: Subgoals | None = option(
         None, "a list of states, or of tiers.Subgoal's fields", read=read_subgoals
     )
+    find: int | None = option(None, "the most subgoals to find; 16 where it has no others", 0, 64)
+    reward_subgoal: bool = option(True, "offer the task's own reward as a subgoal too")
+    history: bool | None = option(None, "show it which subgoals this episode has reached")
+    leaves_loops: bool | None = option(
+        None, "value an action less each time that it is tried again; if unset, on grids and images"
+    )
+    highlights: float = option(0.0, "the share of replay spent just before rare events", 0, 1)
     discover: int | None = option(
         None, "offer only this many bottlenecks, and what pays; 0 offers all", 0, MOST_SUBGOALS
     )
@@ -146,6 +114,9 @@ class HDQN(Agent):
         1.0, "a further discount for each subgoal that is picked", 0, 1
     )
 
+    sparse_decision_discount: float = option(0.85, "and another, while few steps pay", 0, 1)
+    sparse_discount: float = option(0.95, "the reward subgoal's, while few steps pay", 0, 1)
+
     discount: float = shared("discount")
     epsilon: float = shared("epsilon", 0.1)
     epsilon_steps: int = shared("epsilon_steps", 50_000)
@@ -169,120 +140,169 @@ class HDQN(Agent):
     target_rate: float = shared("target_rate", 0.2)
 
     def resolved(self, task: Task) -> dict[str, Any]:
-        subgoals = fit_subgoals(self.subgoals, task)
-        states = States(task.spec.observations.numbered)
-        unnamed = self.subgoals is None and all(subgoal.name is None for subgoal in subgoals)
-        many = unnamed and len(subgoals) > _FEW_STATES
-        discover = many * _USUALLY_DISCOVERED if self.discover is None else self.discover
-        # A network can share nothing between states that are bare numbers.
-        tables = many and len(states.shape) == 1 if self.tables is None else self.tables
-        if tables:
-            values = states.count * len(subgoals) * (task.spec.actions.size + 1)
-            check_table(self.name, task.name, states, values)
-        return {"subgoals": subgoals, "discover": discover, "tables": tables}
+        return fitted_options(self, task)
 
-    @property
+    @cached_property
     def layout(self) -> Observations:
-        return self.spec.observations.numbered
+        parts = *self.spec.observations.numbered.parts, *condition_parts(self.subgoals or ())
+        return self.spec.with_mask(Observations(parts))
 
     @cached_property
     def visits(self) -> Visits:
-        return Visits(self.layout)
+        return Visits(self.spec.observations.numbered)
 
     @cached_property
     def critic(self) -> InternalCritic:
-        return InternalCritic(self.subgoals or (), self.spec)
+        return InternalCritic(self.subgoals or (), self.spec, self.find or 0)
+
+    @cached_property
+    def finder(self) -> Any:
+        layout = self.spec.observations.numbered
+        return Finder(layout, self.spec.actions.size, self.find) if self.find else None
+
+    @cached_property
+    def chooser(self) -> Chooser:
+        return Chooser(self.critic, thinned=bool(self.discover), offers_reward=self.reward_subgoal)
+
+    @property
+    def choice_count(self) -> int:
+        return self.critic.size + self.reward_subgoal
 
     @cached_property
     def views(self) -> tuple[Any, ...]:
-        """What each level sees. The task is the meta-controller's concern alone."""
-        hidden: Any = self.critic.hidden_from_controller, []
+        """What each learner sees. The task is no concern of the controller's."""
+        hidden: Any = self.critic.hidden_from_controller, [], []
         if not self.tables:
-            return tuple(Features(self.spec, columns) for columns in hidden)
-        everything = np.arange(self.layout.size)
-        return tuple(States(self.layout, np.setdiff1d(everything, columns)) for columns in hidden)
+            flags = [*self.critic.conditions, *range(self.layout.size, self._width)]
+            return tuple(Features(self.spec, x, flags) for x in hidden)
+        layout = self.spec.observations.numbered
+        return tuple(States(layout, np.setdiff1d(np.arange(layout.size), x)) for x in hidden)
 
     def inputs(self, level: int, normaliser: Normaliser, observations: Array) -> Array:
         view = self.views[level]
         return view.index(observations) if self.tables else view(normaliser, observations)
 
     @cached_property
-    def levels(self) -> tuple[Any, Any]:
-        (lower, upper), actions, subgoals = self.views, self.spec.actions.size, self.critic.size
+    def levels(self) -> tuple[Any, ...]:
+        """The learners of the controller, the meta-controller and any earner."""
+        (lower, upper, _), actions, heads = self.views, self.spec.actions.size, self.critic.size
+        learners: tuple[Any, ...]
         if self.tables:
-            optimizer = Optimizer.of(self, self.table_rate)
-            return (
-                TableLearner(
-                    inputs=lower.count, actions=actions, heads=subgoals, optimizer=optimizer
-                ),
-                TableLearner(inputs=upper.count, actions=subgoals, optimizer=optimizer),
+            table = partial(TableLearner, optimizer=Optimizer.of(self, self.table_rate))
+            learners = (
+                table(inputs=lower.count, actions=actions, heads=heads),
+                table(inputs=upper.count, actions=self.choice_count),
+                table(inputs=upper.count, actions=actions),
             )
-        network, optimizer = (
-            network_of(self, hidden=self.meta_hidden),
-            Optimizer.of(self, self.meta_learning_rate),
-        )
-        return (
-            DQNLearner.of(self, lower.size, actions, heads=subgoals, squashed=True),
-            DQNLearner.of(
-                self, upper.size, subgoals, action_gap=0, network=network, optimizer=optimizer
-            ),
-        )
+        else:
+            meta = {"network": network_of(self, hidden=self.meta_hidden), "action_gap": 0}
+            meta["optimizer"] = Optimizer.of(self, self.meta_learning_rate)
+            learners = (
+                DQNLearner.of(self, lower.size, actions, heads=heads, squashed=True),
+                DQNLearner.of(self, upper.size, self.choice_count, **meta),
+                DQNLearner.of(self, upper.size, actions),
+            )
+        return learners[: 2 + self.reward_subgoal]
+
+    @property
+    def _width(self) -> int:
+        """Of an observation with its history."""
+        return self.layout.size + self.critic.size * bool(self.history)
+
+    @property
+    def _keeps_more(self) -> bool:
+        """Of each step, than the paper's agent needs."""
+        return bool(self.reward_subgoal or self.find or self.highlights)
 
     @cached_property
     def buffer(self) -> ReplayBuffer[Record]:
-        seen, whole, number = np.zeros(self.layout.size, np.float32), np.int32(0), np.float32(0)
-        return ReplayBuffer.of(self, Record._make((seen, whole, whole, number, number, seen)), 2)
+        seen, whole, number = np.zeros(self._width, np.float32), np.int32(0), np.float32(0)
+        flags = [np.False_ if self._keeps_more else None] * 3
+        return buffer_for(self, Record._make((seen, whole, whole, number, number, seen, *flags)), 2)
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, Replay]:
-        size = self.critic.size
-        arrays = (
+        size, standing = self.critic.size, partial(Standing.empty, self.choice_count)
+        learners = (
             tuple(level.init(generator) for level in self.levels),
-            np.zeros(2, np.float32),
-            Scales.empty(self.layout.size),
+            np.zeros(len(self.levels), np.float32),
+            Scales.empty(self._width + coded_size(self.layout)),
             np.ones((), np.float32),
-            Standing.empty(size),
+            standing(),
             np.zeros(size, bool),
             self.visits.init(),
+            self.finder and self.finder.init(),
+            np.zeros((), np.float32) if self.reward_subgoal else None,
         )
-        evidence = Evidence.empty(self.envs, size) if self.discover else None
-        return Learners._make(arrays), Replay(self.buffer.init(), Standing.empty(size), evidence)
+        return Learners._make(learners), Replay(
+            self.buffer.init(),
+            standing(),
+            Evidence.empty(self.envs, self.critic.listed) if self.discover else None,
+            Order.empty(self.envs, size) if self._keeps_more else None,
+            Highlights.empty(size + 1) if self.highlights else None,
+        )
 
     def policy_parameters(self, learners: Learners, *, training: bool) -> Parameters:
-        controller, meta = (state.weights(training=training) for state in learners.levels)
+        controller, meta, *earner = (state.weights(training=training) for state in learners.levels)
         rest = learners.meta_epsilon, learners.standing.success_rate, learners.discovered
-        return Parameters(controller, meta, learners.scales.normaliser, *rest)
+        changes = learners.findings and learners.findings.changes
+        more = (*earner, learners.standing.reached[:-1]) if earner else ()
+        return Parameters(controller, meta, learners.scales.normaliser, *rest, changes, *more)
 
     def start(self) -> Carry:
-        observation = np.zeros(self.layout.size, np.float32)
+        observation = np.zeros(self._width, np.float32)
         whole, number = np.zeros((), np.int32), np.zeros((), np.float32)
-        return Carry._make((observation, whole, whole, observation, number, whole, number))
+        flags = (np.True_, np.False_) if self._keeps_more else (None, None)
+        more = (
+            Changes.none(self.find) if self.find else None,
+            Retries.start(self.spec.actions.size) if self.leaves_loops else None,
+            np.zeros(self.critic.size, np.float32) if self.reward_subgoal else None,
+        )
+        own = observation, whole, whole, observation, number, whole, number
+        return Carry._make((*own, *flags, *more))
 
     def act(
         self, parameters: Parameters, carry: Carry, observation: Array, key: Any
     ) -> tuple[Carry, Array]:
-        controller, meta = self.levels
-        seen = [
-            self.inputs(level, parameters.normaliser, observation[None])
-            for level in (CONTROLLER, META)
-        ]
+        observation = jnp.append(observation, carry.observation[self.layout.size :])
+        weights = parameters.controller, parameters.meta, parameters.earner
+        skills, ranks, *earnings = (
+            learner.values(weights[i], self.inputs(i, parameters.normaliser, observation[None]))[0]
+            for i, learner in enumerate(self.levels)
+        )
         keys = (None, None) if key is None else random.split(key)
-        [unmet], [offered] = self.choices(parameters.discovered, observation[None])
-        ranked = jnp.where(offered, meta.values(parameters.meta, seen[META])[0, :, 0], -jnp.inf)
-        deciding = carry.tries == 0
-        picked = epsilon_greedy(ranked, parameters.meta_epsilon, keys[META], unmet)
+        allowed, ranks, deciding = self.layout.allowed(observation), ranks[:, 0], carry.tries == 0
+        if earnings and self.tables:  # A table's own value of the reward can be trusted.
+            ranks = ranks.at[-1].max(among(earnings[0], allowed).max())
+        facts = observation, ranks, skills.max(0), carry.misses
+        picked = self.chooser.pick(parameters, *facts, keys[META])
         subgoal = jnp.where(deciding, picked, carry.subgoal)
 
-        rate = parameters.success_rate[subgoal]
-        epsilon = rate * self.least_controller_epsilon + (1 - rate) * self.controller_epsilon
-        [action] = controller.act(
-            parameters.controller, seen[CONTROLLER], keys[CONTROLLER], epsilon, subgoal
-        )
-        origin = jnp.where(deciding, observation, carry.origin)
-        return Carry(observation, action, subgoal, origin, *carry[4:]), action
+        rate, least = parameters.success_rate[subgoal], self.least_controller_epsilon
+        epsilon = rate * least + (1 - rate) * self.controller_epsilon
+        if earnings:
+            earning = jnp.maximum(self.controller_epsilon * parameters.meta_epsilon, least)
+            epsilon = jnp.where(subgoal == self.critic.size, earning, epsilon)
+        values = jnp.concatenate([skills, *earnings], axis=1)[:, subgoal]
+        if retries := carry.retries:
+            values = retries.lowered(tag := tag_of(observation, subgoal), values)
+        action = best_allowed(values, epsilon, keys[CONTROLLER], allowed)
+        if self._keeps_more and key is not None:
+            carry = carry._replace(random=is_random(values, epsilon, keys[CONTROLLER]))
+        return carry._replace(
+            observation=observation,
+            action=action,
+            subgoal=subgoal,
+            origin=jnp.where(deciding, observation, carry.origin),
+            changes=parameters.changes,
+            retries=retries and retries.after(tag, action),
+        ), action
 
     def observe(self, carry: Carry, step: Step) -> tuple[Carry, Records]:
-        seen = step.observation
-        reached = self.critic.holds(seen[None])[0, carry.subgoal]
+        seen, before = step.observation, carry.observation[None]
+        [each] = self.critic.reached(carry.changes, before, carry.action[None], seen[None])
+        reached = jnp.append(each, False)[carry.subgoal]
+        if self.history:
+            seen = jnp.append(seen, jnp.maximum(carry.observation[self.layout.size :], each))
         ended = step.terminated | step.truncated
         moved = self.critic.task_moved(carry.observation, seen)
         closes = reached | ended | moved | (carry.tries + 1 == self.horizon)
@@ -294,105 +314,99 @@ class HDQN(Agent):
         dead_end = step.terminated & ~(done & bool(self.critic.hidden_from_controller))
         onward = np.float32(self.controller_discount) * ~dead_end
         meta_onward = weight * (self.discount * self.decision_discount) * ~step.terminated
+        flags: Any = ()
+        arrivals = None
+        if self._keeps_more:
+            flags = carry.first, step.terminated, carry.random
+            arrivals = each & self.critic.unmet(carry.changes, before)[0]
+            carry = carry._replace(first=jnp.asarray(False))
         levels = jax.tree.map(
             lambda *levels: jnp.stack(levels),
-            Record(carry.observation, carry.subgoal, carry.action, step.reward, onward, seen),
-            Record(carry.origin, carry.subgoal, carry.action, gathered, meta_onward, seen),
+            Record(
+                carry.observation, carry.subgoal, carry.action, step.reward, onward, seen, *flags
+            ),
+            Record(carry.origin, carry.subgoal, carry.action, gathered, meta_onward, seen, *flags),
         )
         won = done | (~step.has_success & step.terminated & (step.reward > 0))
+        if carry.misses is not None:
+            missed = closes & ~reached & (np.arange(self.critic.size) == carry.subgoal)
+            carry = carry._replace(misses=carry.misses + missed)
         carry = carry._replace(
+            observation=seen,
             gathered=jnp.where(closes, 0, gathered),
             tries=jnp.where(closes, 0, carry.tries + 1),
             intrinsic=carry.intrinsic + reached,
         )
-        return carry, Records(levels, closes, reached, carry.intrinsic, won, step.terminated, ended)
+        outcome = carry.intrinsic, won, step.terminated, ended, arrivals
+        return carry, Records(levels, closes, reached, *outcome)
 
     def store(self, replay: Replay, records: Records) -> Replay:
         steps = jax.tree.map(lambda leaf: leaf[:, CONTROLLER], records.levels)
         valid = jnp.stack([jnp.ones_like(records.closes), records.closes], axis=1)
-        closed = one_hot(steps.subgoal, self.critic.size) & records.closes[:, None]
+        closed = one_hot(steps.subgoal, self.choice_count) & records.closes[:, None]
         evidence = replay.evidence
         if evidence is not None:
             before, after = map(self.critic.holds, (steps.observation, steps.next_observation))
             outcome = steps.reward, records.won, records.terminated, records.ended
             evidence = evidence.add(before, after, *outcome)
+        order = replay.order and replay.order.add(records.arrivals, steps.first, records.won)
+        highlights = replay.highlights and replay.highlights.add(
+            jnp.append(records.arrivals, steps.reward[:, None] > 0, axis=1),
+            replay.buffer.written[CONTROLLER],
+        )
         buffer = self.buffer.write(replay.buffer, records.levels, valid)
-        return Replay(buffer, replay.standing.add(closed, records.reached), evidence)
+        return Replay(
+            buffer, replay.standing.add(closed, records.reached), evidence, order, highlights
+        )
 
     def learn(
         self, learners: Learners, replay: Replay, steps: Array, key: Array
     ) -> tuple[Learners, Metrics]:
-        buffer, discovered = replay.buffer, learners.discovered
-        newest = self.buffer.newest(buffer, self.rollout)
-        scales = learners.scales.update(newest.observation, newest.reward)
-        if self.frozen_levels:
-            scales = scales._replace(normaliser=learners.scales.normaliser)
-        if replay.evidence is not None and self.discover:
-            discovered = replay.evidence.bottlenecks(self.discover)
-            if not self.critic.has_goal:
-                discovered |= replay.evidence.payers(self.discover)
-
-        rates = self.updates_per_step, self.meta_updates_per_step
-        counts, owed = updates_due(self, rates, learners.owed, steps, buffer.written.max(1) > 0)
-        samplers = (
-            partial(self.sample_steps, scales, buffer),
-            partial(self.sample_attempts, scales, buffer, discovered),
+        learners, depth = self._informed(learners, replay, steps), len(self.levels)
+        rates = (self.updates_per_step, self.meta_updates_per_step, self.updates_per_step)[:depth]
+        has_data = (
+            replay.buffer.written.max(1)[np.array([CONTROLLER, META, CONTROLLER][:depth])] > 0
         )
-        work = self.levels, learners.levels, samplers, counts, random.split(key)
+        counts, owed = updates_due(self, rates, learners.owed, steps, has_data)
+        batches, keys = Batches(self, learners, replay), random.split(key, depth)
+        samplers = (batches.steps, batches.attempts, batches.earnings)[:depth]
+        work = zip(self.levels, learners.levels, samplers, counts, keys, strict=True)
         levels, metrics = zip(
             *(
                 learner.train(state, sample, self.batch, count, key)
-                for learner, state, sample, count, key in zip(*work, strict=True)
+                for learner, state, sample, count, key in work
             ),
             strict=True,
         )
         epsilon = jnp.where(levels[META].updates > 0, annealed_epsilon(self, steps), 1)
-        visits = self.visits.add(learners.visits, newest.next_observation)
-        return Learners(
-            levels, owed, scales, epsilon, replay.standing, discovered, visits
-        ), by_level(metrics)
+        if self.reward_subgoal:
+            epsilon = jnp.maximum(epsilon, 1 - learners.paid * steps / _PAID_ENOUGH)
+        earner = {f"reward_{name}": x for own in metrics[2:] for name, x in own.items()}
+        learners = learners._replace(levels=levels, owed=owed, meta_epsilon=epsilon)
+        return learners, by_level(metrics[:2]) | earner
 
-    def choices(self, discovered: Array, observations: Array) -> tuple[Array, Array]:
-        """The subgoals that exploration may pick, and those that the meta-controller ranks."""
-        unmet = _narrowed(True, ~self.critic.holds(observations))
-        if not self.discover:
-            return unmet, unmet
-        # In a goal task, the state that pays is the goal.
-        paying = self.critic.has_goal and self.critic.holds_at_goal(observations)
-        return unmet, _narrowed(unmet, discovered[None] | paying)
-
-    def sample_steps(self, scales: Scales, buffer: ReplayState, bits: Array) -> QBatch:
-        """For the controller. A step pays 1 to every subgoal that it reaches."""
-        drawn = self.buffer.sample(buffer, bits, CONTROLLER)
-        reached = self.critic.holds(drawn.next_observation)
-        pursued = one_hot(drawn.subgoal, self.critic.size)
-        weight = jnp.where(pursued, self.focus, float(self.all_subgoals))
-        return QBatch(
-            inputs=self.inputs(CONTROLLER, scales.normaliser, drawn.observation),
-            weight=one_hot(drawn.action, self.spec.actions.size)[:, :, None] * weight[:, None],
-            reward=reached.astype(jnp.float32),
-            discount=drawn.discount[:, None] * ~reached,
-            next_inputs=self.inputs(CONTROLLER, scales.normaliser, drawn.next_observation),
-        )
-
-    def sample_attempts(
-        self, scales: Scales, buffer: ReplayState, discovered: Array, bits: Array
-    ) -> QBatch:
-        """For the meta-controller. Older attempts tell of a controller that is no more."""
-        latest = max(self.meta_replay // self.envs, 1)
-        drawn = self.buffer.sample(buffer, bits, META, latest)
-        taken = one_hot(drawn.subgoal, self.critic.size)
-        if self.hindsight:
-            taken |= self.critic.holds(drawn.next_observation) & ~self.critic.holds(
-                drawn.observation
-            )
-        return QBatch(
-            inputs=self.inputs(META, scales.normaliser, drawn.observation),
-            weight=taken[:, :, None],
-            reward=drawn.reward[:, None] / scales.largest_reward,
-            discount=drawn.discount[:, None],
-            next_inputs=self.inputs(META, scales.normaliser, drawn.next_observation),
-            allowed=self.choices(discovered, drawn.next_observation)[1],
+    def _informed(self, learners: Learners, replay: Replay, steps: Array) -> Learners:
+        """With what the latest rollout shows, short of any update."""
+        newest, listed = self.buffer.newest(replay.buffer, self.rollout), self.critic.listed
+        scales = learners.scales.update(with_codes(self.layout, newest.observation), newest.reward)
+        discovered, findings, paid = learners.discovered[:listed], learners.findings, learners.paid
+        if self.frozen_levels:
+            scales = scales._replace(normaliser=learners.scales.normaliser)
+        elif findings:
+            findings = self.finder.update(findings, newest, newest.subgoal - listed)
+        if replay.evidence is not None and self.discover:
+            discovered = replay.evidence.bottlenecks(self.discover)
+            if not self.critic.has_goal:
+                discovered |= replay.evidence.payers(self.discover)
+        if paid is not None:
+            paid += ((newest.reward != 0) - paid).sum() / jnp.maximum(steps, 1)
+        return learners._replace(
+            scales=scales,
+            standing=replay.standing,
+            discovered=jnp.append(discovered, findings.found) if findings else discovered,
+            visits=self.visits.add(learners.visits, newest.next_observation),
+            findings=findings,
+            paid=paid,
         )
 
     def measure(self, records: Records) -> Metrics:
@@ -410,52 +424,34 @@ class HDQN(Agent):
         return replay._replace(evidence=evidence)
 
     def lower_options(self, saved: HDQN, levels: int) -> dict[str, Any]:
-        names = "subgoals", "discover", "tables", "dueling", "controller_discount"
+        names = "subgoals", "find", "reward_subgoal", "history", "discover", "tables", "dueling"
         shapes = "hidden", "activation", "layer_norm", "network", "optimizer"
-        return {name: getattr(saved, name) for name in names + shapes}
+        return {name: getattr(saved, name) for name in (*names, *shapes, "controller_discount")}
 
     def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:
         return learners._replace(
-            levels=(saved.levels[CONTROLLER], learners.levels[META]),
+            levels=(saved.levels[CONTROLLER], *learners.levels[META:]),
             scales=learners.scales._replace(normaliser=saved.scales.normaliser),
+            findings=saved.findings,
         )
 
     def current_subgoals(self, carry: Carry) -> tuple[Any, ...]:
-        return (self._labels[int(carry.subgoal)],)
+        return (self._labels(carry.changes)[int(carry.subgoal)],)
 
     def goal_indices(self, level: int, subgoal: Any) -> np.ndarray:
-        return boxes((self.subgoals or ())[self._labels.index(subgoal)], self.layout)[0]
+        named = next(one for one in self.subgoals or () if one.label == subgoal)
+        return boxes(named, self.spec.observations.numbered)[0]
 
     def counts(self, learners: Learners, replay: Replay) -> dict[str, Any]:
-        picked, reached, _ = learners.standing
-        own = {"picked": picked, "reached": reached, "discovered": learners.discovered}
-        return {"visits": learners.visits} | own
+        return counts_of(learners, replay)
 
     def experience(self, counts: dict[str, Any]) -> dict[str, Any]:
-        picked, reached, discovered = (
-            dict(zip(self._labels, counts[name].tolist(), strict=True))
-            for name in ("picked", "reached", "discovered")
-        )
-        found = [label for label in discovered if discovered[label]]
-        own = {"picked": picked, "reached": reached, "discovered": found}
+        own = experience_of(counts, self._labels(counts.get("changes")))
         return {"visits": self.visits.shaped(counts["visits"])} | own
 
     def charts(self, experience: dict[str, Any]) -> list[Chart]:
-        rewards = {"intrinsic_return": "intrinsic", "return": "extrinsic"}
-        picked = {str(label): count for label, count in experience["picked"].items()}
-        return [
-            *level_charts(1),
-            Curves("Extrinsic and intrinsic reward", rewards),
-            *visit_charts(experience["visits"], experience["picked"]),
-            Bars("Subgoals picked most", picked),
-        ]
+        return charts_of(experience)
 
-    @cached_property
-    def _labels(self) -> list[Any]:
-        return [subgoal.label for subgoal in self.subgoals or ()]
-
-
-def _narrowed(flags: Any, wish: Array) -> Array:
-    """In each row, the flags that are also wished for; or all of them, if none is."""
-    both = flags & wish
-    return both | (flags & ~both.any(1, keepdims=True))
+    def _labels(self, changes: Any) -> list[Any]:
+        found = names_of(changes, self.spec) if changes else []
+        return [*(one.label for one in self.subgoals or ()), *found, THE_REWARD]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,13 +13,18 @@ from tiers.spaces.subgoals import Subgoals
 
 
 class InternalCritic:
-    """It reads numbered observations."""
+    """It reads numbered observations. The `listed` subgoals come first, then those to `find`."""
 
-    def __init__(self, subgoals: Subgoals, spec: Spec) -> None:
+    def __init__(self, subgoals: Subgoals, spec: Spec, find: int = 0) -> None:
         layout = spec.observations.numbered
         self._achieved, self._desired = goal_columns(layout)
         self._wanted, self._done = task_columns(spec)
-        fitted = [boxes(subgoal, layout) for subgoal in subgoals]
+        self.listed, self.size = len(subgoals), len(subgoals) + find
+        self.has_goal = len(self._desired) > 0
+        self.conditions = layout.size + np.arange(sum(x.holds is not None for x in subgoals))
+        places, true = iter(self.conditions[:, None]), np.ones((1, 1), np.float32)
+        fitted = [(next(places), true, true) if x.holds else boxes(x, layout) for x in subgoals]
+        fitted = fitted or [(np.zeros(1, int), true, true)]  # Nothing reads it.
         self._columns = np.unique(np.concatenate([columns for columns, _, _ in fitted]))
         sizes = [len(low) for _, low, _ in fitted]
         # Each subgoal's boxes, with its last repeated to make up the number.
@@ -30,19 +36,30 @@ class InternalCritic:
         for end, (columns, low, high) in zip(np.cumsum(sizes), fitted, strict=True):
             rows = np.searchsorted(self._columns, columns)
             self._bounds[:, rows, end - len(low) : end] = low.T, high.T
-        self.size = len(subgoals)
-        self.has_goal = len(self._desired) > 0
         # What the task asks for is no concern of the controller, unless a subgoal looks at it.
         task = np.concatenate([self._desired, self._wanted, self._done])
-        self.hidden_from_controller = [] if np.isin(task, self._columns).any() else task.tolist()
+        looks = subgoals and (np.isin(task, self._columns).any() or len(self.conditions))
+        self.hidden_from_controller = [] if looks else task.tolist()
 
     def holds(self, observations: Array) -> Array:
-        """A flag for each observation of a batch, and each subgoal."""
+        """A flag for each observation of a batch, and each listed subgoal."""
+        if not self.listed:
+            return jnp.zeros((len(observations), 0), bool)
         inside: Any = True
         for column, low, high in zip(self._columns, *self._bounds, strict=True):
             values = observations[:, column, None]
             inside &= (values >= low[None]) & (values <= high[None])
         return inside if self._boxes.shape[1] == 1 else inside[:, self._boxes].any(2)
+
+    def unmet(self, changes: Any, observations: Array) -> Array:
+        """Likewise for all subgoals: there is something left to do."""
+        found = [changes.possible(observations)] if changes else []
+        return jnp.concatenate([~self.holds(observations), *found], axis=1)
+
+    def reached(self, changes: Any, before: Array, action: Array, after: Array) -> Array:
+        """For each step of a batch, and each subgoal."""
+        found = [changes.happen(before, action, after)] if changes else []
+        return jnp.concatenate([self.holds(after), *found], axis=1)
 
     def holds_at_goal(self, observations: Array) -> Array:
         """What would hold if the task's goal were achieved."""

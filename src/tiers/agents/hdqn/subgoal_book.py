@@ -9,6 +9,7 @@ from jax import Array
 
 # The weight of one attempt in a subgoal's recent rate of success.
 _RECENCY = 0.1
+_ORDER_RECENCY = 0.01
 
 
 class Standing(NamedTuple):
@@ -26,6 +27,29 @@ class Standing(NamedTuple):
         kept = (1 - _RECENCY) ** attempts
         rate = kept * self.success_rate + (1 - kept) * successes / jnp.maximum(attempts, 1)
         return Standing(self.picked + attempts, self.reached + successes, rate)
+
+
+class Order(NamedTuple):
+    """When successful episodes first pass each subgoal. Recent ones count for more."""
+
+    places: Array  # by environment: in its open episode, from 1; or 0
+    passes: Array
+    place_sums: Array
+    wins: Array
+
+    @classmethod
+    def empty(cls, envs: int, subgoals: int) -> Self:
+        return cls._make(
+            np.zeros(x, np.float32) for x in ((envs, subgoals), subgoals, subgoals, ())
+        )
+
+    def add(self, arrivals: Array, first: Array, won: Array) -> Order:
+        """One step of each environment."""
+        places = self.places * ~first[:, None]
+        places += (arrivals & (places == 0)) * (places.max(1, keepdims=True) + 1)
+        kept, counted = (1 - _ORDER_RECENCY) ** won.sum(), places * won[:, None]
+        gains = (counted > 0).sum(0), counted.sum(0), won.sum()
+        return Order(places, *(kept * x + gain for x, gain in zip(self[1:], gains, strict=True)))
 
 
 class Evidence(NamedTuple):

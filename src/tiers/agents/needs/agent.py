@@ -37,7 +37,7 @@ LEARNED = "learned"
 _SHARED = "envs", "rollout", "report_every"
 # With novelty, whose bonus keeps changing, PPO must follow faster.
 _EXPLORING_PPO: dict[str, Any] = {"envs": 16, "rollout": 64, "batch": 256, "epochs": 6}
-_EXPLORING_PPO |= {"learning_rate": 1e-3, "averaging": 0.01, "discount": 0.98, "barrier": 0.01}
+_EXPLORING_PPO |= {"learning_rate": 1e-3, "averaging": 0.01, "discount": 0.98}
 
 
 def shaped(reward: Array, signals: Array, multiply_costs: bool = False) -> Array:
@@ -81,6 +81,7 @@ class Needs(Agent):
 
     name = "needs"
     action_kinds = (BoxActions, DiscreteActions)
+    sees_images = True  # if its agents do
 
     acting_agent: Agent = option(
         PPO(), "a name, module:Class, or a table of `agent` and its options"
@@ -292,19 +293,21 @@ class Needs(Agent):
         return Pair(self.actor.store(replay.acting, own), other, evidence)
 
     def learn(self, learners: Pair, replay: Pair, steps: Array, key: Array) -> tuple[Pair, Metrics]:
-        (own, other, ranking), ranked, figures = learners, {}, {}
+        (own, other, ranking), more, figures = learners, {}, {}
         if ranking:
             is_early = steps < self.default_steps // 2
             ranking = ranking.update(replay.ranking, self._slacks, is_early)
-            ranked = {"mix": ranking.mix(replay.ranking)}
+            more = {"mix": ranking.mix(replay.ranking)}
             figures = {f"weight_{x}": ranking.weights[i] for i, x in enumerate(self.signal_names)}
-        own, means = self.actor.learn(own, replay.acting, steps, key, **ranked)
+        if self.novelty and "barrier" in signature_of(self.actor.learn).parameters:
+            more["barrier"] = self.novelty.barrier(replay.rewarding)
+        own, means = self.actor.learn(own, replay.acting, steps, key, **more)
         if self.novelty:
             figures["cells_seen"] = (replay.rewarding.visits > 0).sum()
         if self._trains_rewarder:
             other_key = random.fold_in(key, 2**31)
-            other, more = self.rewarder.learn(other, replay.rewarding, steps, other_key)
-            figures |= {f"rewarding_{name}": x for name, x in more.items()}
+            other, theirs = self.rewarder.learn(other, replay.rewarding, steps, other_key)
+            figures |= {f"rewarding_{name}": x for name, x in theirs.items()}
         return Pair(own, other, ranking), {**means, **figures}
 
     @property
@@ -392,7 +395,10 @@ def _bare(agent: Agent) -> Agent:
 
 
 def _signal_spec(actor: Agent, count: int) -> Spec:
-    observations = Observations((Part((), (actor.layout.size,)),))
+    parts = actor.layout.parts if actor.layout.images else (Part((), (actor.layout.size,)),)
+    observations = Observations(
+        tuple(Part(x.path, x.shape if x.image else (x.size,), image=x.image) for x in parts)
+    )
     return Spec(observations, _box(count))
 
 

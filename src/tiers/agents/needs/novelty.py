@@ -13,7 +13,7 @@ from jax import Array
 
 from tiers.networks.normaliser import Normaliser
 from tiers.replay.steps import Transition
-from tiers.spaces.observations import Observations
+from tiers.spaces.observations import MaskPart, Observations
 
 _SLOT_BITS, _EPISODE_SLOTS = 18, 4096
 _MOST_AXES, _CELLS_IN_A_DEVIATION, _MOST_VALUES = 4, 3, 64
@@ -22,6 +22,7 @@ _MOST_AXES, _CELLS_IN_A_DEVIATION, _MOST_VALUES = 4, 3, 64
 _OF_MEAN, _OF_LARGEST = 3.0, 0.0005
 # A feat's worth in lasting bonuses. It is so many times more as its action has fewer to its name.
 _FEAT, _MOST_TIMES = 3, 40
+_BARRIER = 0.02
 _STEPS_MEMORY, _EPISODES_MEMORY = 5000, 20
 
 
@@ -77,6 +78,11 @@ class Novelty:
         seen = Seen(*tables, seen.episodes + ended, moments, mean, largest, paid, feats)
         return seen, bonus * is_new * (1 - paid)
 
+    def barrier(self, seen: Seen) -> Array:
+        """For PPO. An action that is of use only deep in the task must not die out before then."""
+        # Noise slows an easy task, so it starts lower.
+        return _BARRIER * (1 - seen.paid) * jnp.minimum(0.4 + seen.moments.count / 1e6, 1)
+
     def close_episodes(self, seen: Seen) -> Seen:
         return seen._replace(episodes=seen.episodes + 1)
 
@@ -108,4 +114,7 @@ def _kinds(part: Any) -> np.ndarray:
     """For each entry: 0 if it must match exactly, 1 if it is continuous, and 2 for text."""
     if part.ranges:
         return np.array([count > _MOST_VALUES for _, count in part.ranges], int)
-    return np.full(part.size, 0 if part.categories or part.codes else 1 + part.is_text)
+    return np.full(
+        part.size,
+        0 if part.categories or part.codes or isinstance(part, MaskPart) else 1 + part.is_text,
+    )

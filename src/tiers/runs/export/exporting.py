@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from tiers.envs import stepping
+from tiers.envs.masks import mask_reader
 from tiers.envs.opening import EnvLike
 from tiers.errors import OptionError, RunError
 from tiers.runs.folder import blame, replace_file
@@ -43,7 +44,7 @@ def export(
     with run.opener(env)() as opened:
         run.check_spaces(opened)
         model = model_of(policy, opened.observation_space).SerializeToString()
-        paths = input_paths(opened.observation_space, run.agent.spec.goal_in_info)
+        paths = input_paths(opened.observation_space, run.agent.spec)
         _check(model, paths, policy, opened)
     with blame("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,14 +55,18 @@ def export(
 def _check(model: bytes, paths: dict[str, Any], policy: Policy, env: gymnasium.Env) -> None:
     import onnxruntime
 
+    from tiers.runs.export.model import MASK
+
+    quiet, mask_of = onnxruntime.SessionOptions(), mask_reader(env, policy.agent.layout)
+    quiet.log_severity_level = 3  # It warns of an input that may be left out.
     try:
-        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(model, quiet, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no common class.
         raise RunError(f"ONNX Runtime cannot run this policy: {error}") from error
     leaves = dict(leaves_of(env.observation_space))
     allowed = _TOLERANCE * np.max(np.abs([1, *getattr(policy.agent.spec.actions, "high", ())]))
     for seed in range(_EPISODES):
-        observation = stepping.reset(env, seed)
+        observation, info = stepping.begin(env, seed)
         state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
         policy.reset()
         for step in range(_MOST_STEPS):
@@ -69,12 +74,14 @@ def _check(model: bytes, paths: dict[str, Any], policy: Policy, env: gymnasium.E
                 name: np.asarray(reduce(getitem, at, observation), leaves[at].dtype)[None]
                 for name, at in paths.items()
             }
+            if (mask := mask_of(info)) is not None:
+                inputs[MASK] = mask[None]
             [found], state = session.run(None, inputs | {"state": state})
-            if not np.allclose(found, action := policy(observation), 0, allowed):
+            if not np.allclose(found, action := policy(observation, mask), 0, allowed):
                 raise RunError(
                     f"Nothing was written: at step {step} from seed {seed}, the exported policy "
                     f"chose {found} and the trained one {action}."
                 )
-            observation, _, terminated, truncated, _ = stepping.step(env, action)
+            observation, _, terminated, truncated, info = stepping.step(env, action)
             if terminated or truncated:
                 break

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from gymnasium import spaces
 from jax import Array
+from onnx.numpy_helper import from_array
 
 import tiers
 from tiers._system.trees import on_host
@@ -18,8 +19,10 @@ from tiers.runs.export.translation import translate
 from tiers.runs.policy import Policy, next_choice
 from tiers.spaces.actions import BoxActions
 from tiers.spaces.observations import ComputedPart, leaves_of
+from tiers.spaces.spec import Spec
 
 _OPSET, _IR_VERSION = 18, 8
+MASK = "mask"
 _OWN_NAMES = "state", "action", "next_state"
 _HALF = 2**16
 
@@ -29,21 +32,27 @@ class Tensor(NamedTuple):
     dtype: Any
 
 
-def input_paths(space: spaces.Space, goal_in_info: bool) -> dict[str, tuple[Any, ...]]:
+def input_paths(space: spaces.Space, spec: Spec) -> dict[str, tuple[Any, ...]]:
     """By each input's name, where it lies in the observation."""
-    if goal_in_info:
+    if spec.goal_in_info:
         return {"observation": ("achieved_goal",), "goal": ("desired_goal",)}
     paths = {}
     for path, _ in leaves_of(space):
-        is_named = path and isinstance(path[0], str) and path[0] not in _OWN_NAMES
+        is_named = (
+            path
+            and isinstance(path[0], str)
+            and path[0] not in (*_OWN_NAMES, *[MASK] * spec.masked)
+        )
         paths[".".join(map(str, path if is_named else ("observation", *path)))] = path
     return paths
 
 
 def model_of(policy: Policy, space: spaces.Space) -> onnx.ModelProto:
     agent, leaves = policy.agent, dict(leaves_of(space))
-    paths = input_paths(space, agent.spec.goal_in_info)
+    paths = input_paths(space, agent.spec)
     given = {name: Tensor(leaves[at].shape, leaves[at].dtype) for name, at in paths.items()}
+    if mask := agent.layout.mask:
+        given[MASK] = Tensor((mask.stop - mask.start,), np.bool_)
     given["state"] = state = Tensor(_packed(on_host(agent.start())).shape, np.float32)
     is_box = isinstance(actions := agent.spec.actions, BoxActions)
     action = Tensor(actions.shape, actions.dtype) if is_box else Tensor((), np.int64)  # type: ignore[union-attr]
@@ -63,11 +72,18 @@ def model_of(policy: Policy, space: spaces.Space) -> onnx.ModelProto:
     def batched(like: Tensor) -> Tensor:
         return Tensor(("batch", *like.shape), like.dtype)
 
-    results = graph.several("Scan", 2, *given, body=body, num_scan_inputs=len(given))
+    scanned = {name: name for name in given}
+    if mask:
+        rows = graph("Concat", graph("Shape", "state", end=1), [1], axis=0)
+        scanned[MASK] = graph("Expand", MASK, rows)
+    results = graph.several("Scan", 2, *scanned.values(), body=body, num_scan_inputs=len(given))
     outputs = [*zip(results, map(batched, (action, state)), strict=True)]
     whole = graph.finished({name: batched(like) for name, like in given.items()}, outputs)
     for name, node, output in zip(_OWN_NAMES[1:], whole.node[-2:], whole.output, strict=True):
         node.output[0] = output.name = name
+    if mask:  # An input with an initializer may be left out.
+        whole.input[-2].type.tensor_type.shape.dim[0].dim_param = "batch_or_1"
+        whole.initializer.append(from_array(np.ones((1, *given[MASK].shape), bool), MASK))
     return onnx.helper.make_model(
         whole,
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
@@ -93,9 +109,10 @@ def _step(policy: Policy, space: spaces.Space, paths: list[Any], *inputs: Array)
     first, start = state[0] == 0, on_host(agent.start())
     carry = jax.tree.map(partial(jnp.where, first), start, _unpacked(state, start))
     weights = jax.tree.map(jnp.asarray, policy.weights)
-    carry, choice = next_choice(
-        agent, weights, carry, agent.layout.flatten(observation, jnp), first
-    )
+    flat = agent.layout.flatten(observation, jnp)
+    if mask := agent.layout.mask:
+        flat = jnp.concatenate([flat[: mask.start], inputs[-2]], dtype=np.float32)
+    carry, choice = next_choice(agent, weights, carry, flat, first)
     actions = agent.spec.actions
     return actions.decoder()(choice, jnp), _packed(carry)
 

@@ -6,13 +6,14 @@ truncated, has_success and is_success. Worker processes import this, so it does 
 
 import struct
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from tiers.envs import stepping
+from tiers.envs.masks import NothingAllowed, mask_reader
 from tiers.envs.opening import Opener, sharing_programs
 from tiers.envs.signals import read_signals
 from tiers.envs.success import SuccessReader
@@ -67,6 +68,7 @@ class _Slot:
             row, [size, 2 * size, -SCALARS, 1 - SCALARS]
         )
         self._arrive, self._depart = map(wiring.layout.writer, (self._arrival, self._departure))
+        self._mask, self._read_mask = wiring.layout.mask, mask_reader(env, wiring.layout)
         self._flags = flags.data
         self._signal_names = wiring.signal_names
         self._reset(seed)
@@ -77,6 +79,8 @@ class _Slot:
         )
         truncated = truncated or bool(cut)
         self._arrive(observation)
+        if self._mask and not terminated:
+            self._write_mask(self._arrival, info, truncated)
         is_success = self._read_success(observation, reward, terminated, info)
         if self._signal_names:
             self._signals[:] = read_signals(self._signal_names, info)
@@ -90,5 +94,12 @@ class _Slot:
             self._departure[:] = self._arrival
 
     def _reset(self, seed: int | None) -> None:
-        self._depart(observation := stepping.reset(self._env, seed))
+        observation, info = stepping.begin(self._env, seed)
+        self._depart(observation)
+        self._write_mask(self._departure, info, False)
         self._read_success.begin(observation)
+
+    def _write_mask(self, observation: np.ndarray, info: Any, is_last: bool) -> None:
+        with suppress(*[NothingAllowed] * is_last):
+            if (mask := self._read_mask(info)) is not None:
+                observation[self._mask] = mask
