@@ -104,6 +104,8 @@ class Batches:
 
     def _of_actions(self, level: int, drawn: Any, after: Array) -> QBatch:
         """Without weights, rewards and discounts."""
-        masks = map(self._agent.layout.allowed, (after, drawn.observation))
+        allowed, offered = map(self._agent.layout.allowed, (after, drawn.observation))
+        if self._agent.tables and level == CONTROLLER:  # What it never tried stays lowest anyway.
+            offered = None
         inputs = self._inputs(level, drawn.observation), self._inputs(level, after)
-        return QBatch._make((inputs[0], None, None, None, inputs[1], *masks))
+        return QBatch._make((inputs[0], None, None, None, inputs[1], allowed, offered))
