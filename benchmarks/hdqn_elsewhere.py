@@ -1,4 +1,4 @@
-"""h-DQN on tasks that give it no subgoals, with general defaults and seeds that it was not tuned on.
+"""h-DQN on tasks that give it no subgoals, with general defaults, on seeds it was not tuned on.
 
 It prints a table, and writes every seed to results/hdqn_elsewhere.csv. Rows already there are
 kept. It needs minigrid.

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiers.envs import stepping
 from tiers.envs.masks import has_mask, obedient
-from tiers.envs.opening import layers
+from tiers.envs.opening import layers, time_limit_of
 from tiers.spaces.observations import Observations, Part, TextPart, mission_keys
 from tiers.spaces.spec import Spec
 
@@ -30,6 +30,12 @@ def with_conventions(spec: Spec, env: gymnasium.Env, *, bundled: bool) -> Spec:
 
 def is_minigrid(env: gymnasium.Env) -> bool:
     return any(kind.__module__.startswith("minigrid.") for kind in type(env.unwrapped).__mro__)
+
+
+def declared_time_limit(env: gymnasium.Env) -> int | None:
+    """MiniGrid keeps its own, in place of Gymnasium's wrapper."""
+    own = getattr(env.unwrapped, "max_steps", None) if is_minigrid(env) else None
+    return min(filter(None, (own, time_limit_of(env))), default=None)
 
 
 def declared_signals(env: gymnasium.Env) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from tiers.core.env import JaxEnv
 from tiers.envs import stepping
 from tiers.envs.adapter import GymnasiumAdapter, build
-from tiers.envs.conventions import with_conventions
+from tiers.envs.conventions import declared_time_limit, with_conventions
 from tiers.envs.identity import Identity, as_made, identify
 from tiers.envs.info_goals import with_info_goal
 from tiers.envs.opening import EnvLike, Opener, opener_of, time_limit_of
@@ -123,7 +123,7 @@ def describe(
             preset_id=registered if released and keeps_observations(env, bare) else None,
             spec=spec,
             observation_space=env.observation_space,
-            time_limit=time_limit_of(env),
+            time_limit=declared_time_limit(env),
             goal_space=goal_space if isinstance(goal_space, Goal) else None,
             subgoals=attribute(env, "subgoals"),
             compiled=compiled,

@@ -245,7 +245,7 @@ class HDQN(Agent):
         controller, meta, *earner = (state.weights(training=training) for state in learners.levels)
         rest = learners.meta_epsilon, learners.standing.success_rate, learners.discovered
         changes = learners.findings and learners.findings.changes
-        more = (*earner, learners.standing.reached[:-1]) if earner else ()
+        more = (*earner, learners.standing.practice()[:-1]) if earner else ()
         return Parameters(controller, meta, learners.scales.normaliser, *rest, changes, *more)
 
     def start(self) -> Carry:

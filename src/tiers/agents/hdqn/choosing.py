@@ -53,7 +53,7 @@ class Chooser:
         if key is None:
             return best.astype(np.int32)
         # What is within reach now, and has seldom been done, leads furthest.
-        odds = unmet[:-1] * (skills + _LEAST_SKILL) / (1 + parameters.reached) / (1 + misses)
+        odds = unmet[:-1] * (skills + _LEAST_SKILL) / (1 + parameters.practice) / (1 + misses)
         explores, place = random.uniform(key, (2,))
         drawn = (jnp.cumsum(odds) <= place * odds.sum() / (1 - _EXPLORED_FOR_REWARD)).sum()
         return jnp.where(explores < parameters.meta_epsilon, drawn, best).astype(np.int32)

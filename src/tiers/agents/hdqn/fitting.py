@@ -44,7 +44,7 @@ def fitted_options(agent: Any, task: Task) -> dict[str, Any]:
         raise OptionError("discover thins a list of subgoals. To find some, leave it or set find.")
 
     is_view = any(part.codes or part.image for part in layout.parts)
-    defaults: dict[str, Any] = {**_FOR_MILESTONES} if milestones else {}
+    defaults: dict[str, Any] = _FOR_MILESTONES | _reach(task.time_limit) if milestones else {}
     defaults |= (_FOR_VIEWS if is_view else {}) | (_FOR_IMAGES if layout.images else {})
     return {name: value for name, value in defaults.items() if name in agent.unset} | {
         "subgoals": subgoals or None,
@@ -55,6 +55,12 @@ def fitted_options(agent: Any, task: Task) -> dict[str, Any]:
         "leaves_loops": _given(agent.leaves_loops, is_view),
         "replay": replay_for(agent, layout, 2),
     }
+
+
+def _reach(time_limit: int | None) -> dict[str, Any]:
+    """Where episodes are long, milestones lie further apart."""
+    horizon = min(max((time_limit or 0) // 10, 30), 100)
+    return {"horizon": horizon, "controller_discount": round(1 - 0.1 * (30 / horizon) ** 0.5, 3)}
 
 
 def _given(value: Any, otherwise: Any) -> Any:

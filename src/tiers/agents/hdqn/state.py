@@ -47,7 +47,7 @@ class Parameters(NamedTuple):
     discovered: Array
     changes: Any = None
     earner: Any = None
-    reached: Any = None  # times, by subgoal
+    practice: Any = None  # by subgoal
 
 
 class Replay(NamedTuple):

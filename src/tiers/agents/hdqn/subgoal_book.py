@@ -9,6 +9,7 @@ from jax import Array
 
 # The weight of one attempt in a subgoal's recent rate of success.
 _RECENCY = 0.1
+_OF_A_PICK = 0.1
 _ORDER_RECENCY = 0.01
 
 
@@ -20,6 +21,10 @@ class Standing(NamedTuple):
     @classmethod
     def empty(cls, subgoals: int) -> Self:
         return cls._make(np.zeros(subgoals, kind) for kind in (np.int32, np.int32, np.float32))
+
+    def practice(self) -> Array:
+        """Times reached. Misses count a little, so that a hopeless subgoal does not take over."""
+        return self.reached.astype("f4") + np.float32(_OF_A_PICK) * self.picked.astype("f4")
 
     def add(self, closed: Array, reached: Array) -> Standing:
         """`closed` flags the subgoal, if any, whose attempt each environment has just ended."""
