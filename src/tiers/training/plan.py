@@ -21,7 +21,7 @@ from tiers.envs.masks import obedient
 from tiers.envs.opening import EnvLike
 from tiers.envs.probe import seconds_a_step
 from tiers.envs.task import Task, describe
-from tiers.errors import OptionError, TaskError, suggest
+from tiers.errors import OptionError, TaskError, log, suggest
 from tiers.runs.run import LARGEST_SEED, Saved, check_same_spaces
 from tiers.runs.summary import shown
 from tiers.spaces.goals import Goal
@@ -126,6 +126,8 @@ def make_plan(
         compiles = task.compiled and _can_be_traced(agent, task.compiled)
         backend = "compiled" if compiles else "gymnasium"
     _check(agent, task, seeds, backend)
+    if task.spec.masked and agent.layout.mask is None:
+        log.warning("%s has an action mask, which %s does not read.", task.name, agent.name)
     if reuse:
         reuse.check(agent, task.name)
     steps = whole_rollouts(agent, steps or preset_steps or agent.default_steps)
