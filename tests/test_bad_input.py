@@ -159,7 +159,7 @@ def with_goal(env, **fields):
         (lambda: gymnasium.make("tiers/FourRooms-v0", size=3), "size must be"),
         (lambda: gymnasium.make("tiers/Chain-v0").unwrapped.step(2), "not in Discrete"),
         (lambda: tiers.train(tiers.HierQ(), tiers.FourRooms(101)), "too large for memory"),
-        (lambda: tiers.train(tiers.HDQN(), tiers.FourRooms(101)), "No subgoals can be found"),
+        (lambda: tiers.train(tiers.HDQN(), tiers.FourRooms(101)), "4,096"),
         (lambda: tiers.train(tiers.QLearning(), Corridor(10**12)), "too large for memory"),
         (lambda: tiers.train(tiers.DQN(), Corridor(10**12)), "values"),
         (lambda: tiers.train(tiers.DQN(), Counter(action_space=MultiBinary(2))), "TransformAction"),

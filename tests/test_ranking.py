@@ -1,10 +1,11 @@
 """Needs that are kept in order, and novelty."""
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from probes import Corridor, Counter, Line
 from tiny import PPO, SMALL
 
@@ -160,13 +161,25 @@ def test_a_cell_pays_once_in_an_episode_and_less_as_episodes_succeed():
         step = Transition(at, 0, np.float32([reward]), at, flag & False, flag)
         seen, [bonus] = novelty.pay(jax_arrays(seen), step)
         paid.append(float(bonus))
-    assert paid == pytest.approx([0.004, 0.004, 0, 0, 0.004])
+    assert paid == pytest.approx([0.0005, 0.0005, 0, 0, 0.0005])
     new = step._replace(next_observation=at + 2)
-    assert novelty.pay(seen._replace(paid=np.float32(0.75)), new)[1] == pytest.approx(0.001)
+    assert novelty.pay(seen._replace(paid=np.float32(0.75)), new)[1] == pytest.approx(0.000125)
+
+
+def test_a_new_change_pays_more_and_most_by_an_action_that_seldom_makes_one():
+    novelty = Novelty(Observations.of(MultiDiscrete([5, 2])).numbered, 1, 2)
+    seen, paid, no = novelty.init(), [], np.array([False])
+    # Two moves; a switch; a move back, which is new too; and one that was made before.
+    path, actions = np.float32([[0, 0], [1, 0], [2, 0], [2, 1], [0, 1], [1, 1]]), [0, 0, 1, 0, 0]
+    for before, action, after in zip(path, actions, path[1:], strict=False):
+        step = Transition(before[None], np.array([action]), np.zeros(1), after[None], no, no)
+        seen, [bonus] = novelty.pay(jax_arrays(seen), step)
+        paid.append(float(bonus) / 0.0005)
+    assert paid == pytest.approx([4, 4, 1 + 3 * 3 / 2, 4, 1])
 
 
 def jax_arrays(seen):
-    return seen._replace(visits=jnp.asarray(seen.visits), marks=jnp.asarray(seen.marks))
+    return jax.tree.map(jnp.asarray, seen)
 
 
 @pytest.mark.parametrize(
