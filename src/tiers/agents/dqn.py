@@ -19,7 +19,7 @@ from tiers.learners.dqn import DQNLearner, QBatch, one_hot
 from tiers.learners.epsilon_greedy import EPSILON_HINTS, annealed_epsilon
 from tiers.learners.optimizer import NetworkState
 from tiers.learners.schedule import updates_due
-from tiers.networks.features import Features, coded_size, with_codes
+from tiers.networks.features import Features, watched, watched_size
 from tiers.networks.normaliser import Normaliser, Scales
 from tiers.replay.buffer import ReplayBuffer, ReplayState
 from tiers.replay.images import buffer_for, replay_for
@@ -99,7 +99,7 @@ class DQN(Agent):
 
     def init(self, generator: np.random.Generator) -> tuple[Learners, ReplayState]:
         owed, epsilon = np.zeros(1, np.float32), np.ones((), np.float32)
-        scales = Scales.empty(self.layout.size + coded_size(self.layout))
+        scales = Scales.empty(watched_size(self.spec))
         arrays = self.learner.init(generator), owed, scales, epsilon
         return Learners._make((*arrays, self.visits.init())), self.buffer.init()
 
@@ -128,7 +128,7 @@ class DQN(Agent):
         self, learners: Learners, replay: ReplayState, steps: Array, key: Array
     ) -> tuple[Learners, Metrics]:
         newest = self.buffer.newest(replay, self.rollout)
-        scales = learners.scales.update(with_codes(self.layout, newest.observation), newest.reward)
+        scales = learners.scales.update(watched(self.spec, newest.observation), newest.reward)
 
         def sample(bits: Array) -> QBatch:
             drawn = self.buffer.sample(replay, bits)

@@ -10,7 +10,8 @@ import numpy as np
 from tiers.envs import stepping
 from tiers.envs.masks import has_mask, obedient
 from tiers.envs.opening import layers, time_limit_of
-from tiers.spaces.observations import Observations, Part, TextPart, mission_keys
+from tiers.spaces.observations import Observations, mission_keys
+from tiers.spaces.parts import Part, TextPart
 from tiers.spaces.spec import Spec
 
 # A cell of MiniGrid's holds a kind of object, a colour, and a door's state or the agent's heading.

@@ -7,7 +7,8 @@ import numpy as np
 from tiers.envs import stepping
 from tiers.envs.task import Task
 from tiers.errors import TaskError, suggest
-from tiers.spaces.observations import ConditionPart, Observations, Part, observation_bounds
+from tiers.spaces.observations import Observations, observation_bounds
+from tiers.spaces.parts import ConditionPart, Part
 from tiers.spaces.states import States
 from tiers.spaces.subgoals import MOST_SUBGOALS, Subgoal, Subgoals, as_subgoals
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from tiers.networks.mlp import MLP, FlatNetwork
-from tiers.spaces.observations import Part
+from tiers.spaces.parts import Part
 
 _CHANNELS, _SMALL_SIDE = (16, 32, 32), 32
 

@@ -95,7 +95,7 @@ class Features:
         layout = spec.observations.numbered
         self._grids = _grids(layout)
         skipped = {*hidden, *self._wanted, *self._done, *(x for at, _ in self._grids for x in at)}
-        self._images = _Images(layout)
+        self._images, self._width = _Images(layout), layout.size
         skipped.update(self._images.columns)
         if set(self._done) <= set(hidden):
             self._wanted = self._done = self._done[:0]
@@ -126,8 +126,9 @@ class Features:
         self.size += len(self._images.columns)
 
     def __call__(self, normaliser: Normaliser, observations: Array) -> Array:
-        """The normaliser is of `with_codes`."""
-        values, width = observations[:, self._flagged], observations.shape[1]
+        """The normaliser is of what is `watched`."""
+        values, width = observations[:, self._flagged], self._width
+        observations = observations[:, :width]
         own = Normaliser(normaliser.count, normaliser.mean[:width], normaliser.variance[:width])
         pieces: list[Any] = [
             *self._images(observations - own.mean[None]),
@@ -142,14 +143,15 @@ class Features:
         return jnp.concatenate(pieces, axis=1, dtype=jnp.float32)
 
 
-def with_codes(layout: Observations, observations: Any) -> Any:
-    """What a Q-network's normaliser watches: the observations, and their grids' codes one-hot."""
+def watched(spec: Spec, observations: Any) -> Any:
+    """By a Q-network's normaliser: the task's own entries, and its grids' codes one-hot."""
+    layout = spec.observations.numbered
     codes = [one_hot_codes(observations, *grid) for grid in _grids(layout)]
-    return jnp.concatenate([observations, *codes], axis=1) if codes else observations
+    return jnp.concatenate([observations[:, : layout.size], *codes], axis=1)
 
 
-def coded_size(layout: Observations) -> int:
-    return _coded_size(_grids(layout))
+def watched_size(spec: Spec) -> int:
+    return spec.observations.numbered.size + _coded_size(_grids(spec.observations.numbered))
 
 
 def _grids(layout: Observations) -> list[tuple[np.ndarray, tuple[int, ...]]]:

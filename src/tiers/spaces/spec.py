@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from tiers.errors import TaskError
 from tiers.spaces.actions import BoxActions, DiscreteActions, actions_of
-from tiers.spaces.observations import MaskPart, Observations, Part, TextPart
+from tiers.spaces.observations import Observations
+from tiers.spaces.parts import MaskPart, Part, TextPart
 
 
 @dataclass(frozen=True)

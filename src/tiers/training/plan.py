@@ -25,7 +25,7 @@ from tiers.errors import OptionError, TaskError, log, suggest
 from tiers.runs.run import LARGEST_SEED, Saved, check_same_spaces
 from tiers.runs.summary import shown
 from tiers.spaces.goals import Goal
-from tiers.spaces.observations import ComputedPart
+from tiers.spaces.parts import ComputedPart
 from tiers.training.limits import check_memory
 from tiers.training.reuse import Reuse
 

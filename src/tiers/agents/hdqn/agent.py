@@ -48,7 +48,7 @@ from tiers.learners.retries import Retries, tag_of
 from tiers.learners.schedule import updates_due
 from tiers.learners.tables import TableLearner
 from tiers.networks.adapters import network_of
-from tiers.networks.features import Features, coded_size, with_codes
+from tiers.networks.features import Features, watched, watched_size
 from tiers.networks.normaliser import Normaliser, Scales
 from tiers.replay.buffer import ReplayBuffer
 from tiers.replay.highlights import Highlights
@@ -211,7 +211,7 @@ class HDQN(Agent):
 
     @property
     def _keeps_more(self) -> bool:
-        """Of each step, than the paper's agent needs."""
+        """Whether a record has the flags that the paper's agent does without."""
         return bool(self.reward_subgoal or self.find or self.highlights)
 
     @cached_property
@@ -225,7 +225,7 @@ class HDQN(Agent):
         learners = (
             tuple(level.init(generator) for level in self.levels),
             np.zeros(len(self.levels), np.float32),
-            Scales.empty(self._width + coded_size(self.layout)),
+            Scales.empty(watched_size(self.spec)),
             np.ones((), np.float32),
             standing(),
             np.zeros(size, bool),
@@ -364,9 +364,8 @@ class HDQN(Agent):
     ) -> tuple[Learners, Metrics]:
         learners, depth = self._informed(learners, replay, steps), len(self.levels)
         rates = (self.updates_per_step, self.meta_updates_per_step, self.updates_per_step)[:depth]
-        has_data = (
-            replay.buffer.written.max(1)[np.array([CONTROLLER, META, CONTROLLER][:depth])] > 0
-        )
+        rings = np.array([CONTROLLER, META, CONTROLLER][:depth])
+        has_data = replay.buffer.written.max(1)[rings] > 0
         counts, owed = updates_due(self, rates, learners.owed, steps, has_data)
         batches, keys = Batches(self, learners, replay), random.split(key, depth)
         samplers = (batches.steps, batches.attempts, batches.earnings)[:depth]
@@ -388,7 +387,7 @@ class HDQN(Agent):
     def _informed(self, learners: Learners, replay: Replay, steps: Array) -> Learners:
         """With what the latest rollout shows, short of any update."""
         newest, listed = self.buffer.newest(replay.buffer, self.rollout), self.critic.listed
-        scales = learners.scales.update(with_codes(self.layout, newest.observation), newest.reward)
+        scales = learners.scales.update(watched(self.spec, newest.observation), newest.reward)
         discovered, findings, paid = learners.discovered[:listed], learners.findings, learners.paid
         if self.frozen_levels:
             scales = scales._replace(normaliser=learners.scales.normaliser)

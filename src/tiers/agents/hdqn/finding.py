@@ -17,7 +17,8 @@ from jax import Array
 from jax.scipy.special import xlogy
 
 from tiers.learners.dqn import one_hot
-from tiers.spaces.observations import Observations, Part
+from tiers.spaces.observations import Observations
+from tiers.spaces.parts import Part
 from tiers.spaces.spec import Spec
 
 _MOST_CATEGORIES, _MOST_NUMBERS, _FEW_VALUES = 64, 16, 4

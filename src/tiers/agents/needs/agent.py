@@ -30,7 +30,8 @@ from tiers.envs.task import Task
 from tiers.errors import OptionError
 from tiers.replay.steps import LastAction
 from tiers.spaces.actions import BoxActions, DiscreteActions
-from tiers.spaces.observations import Observations, Part
+from tiers.spaces.observations import Observations
+from tiers.spaces.parts import Part
 from tiers.spaces.spec import Spec
 
 LEARNED = "learned"

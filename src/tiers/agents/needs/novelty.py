@@ -13,7 +13,8 @@ from jax import Array
 
 from tiers.networks.normaliser import Normaliser
 from tiers.replay.steps import Transition
-from tiers.spaces.observations import MaskPart, Observations
+from tiers.spaces.observations import Observations
+from tiers.spaces.parts import MaskPart
 
 _SLOT_BITS, _EPISODE_SLOTS = 18, 4096
 _MOST_AXES, _CELLS_IN_A_DEVIATION, _MOST_VALUES = 4, 3, 64

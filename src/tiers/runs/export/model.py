@@ -18,7 +18,8 @@ from tiers.runs.export.graph import UNKNOWN, Graph, all_nodes
 from tiers.runs.export.translation import translate
 from tiers.runs.policy import Policy, next_choice
 from tiers.spaces.actions import BoxActions
-from tiers.spaces.observations import ComputedPart, leaves_of
+from tiers.spaces.observations import leaves_of
+from tiers.spaces.parts import ComputedPart
 from tiers.spaces.spec import Spec
 
 _OPSET, _IR_VERSION = 18, 8
