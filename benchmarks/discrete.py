@@ -28,23 +28,13 @@ LISTS = [names for count in (1, 2, 3, 4) for names in combinations(TASKS, count)
 HELD_OUT, TUNED_ON = LISTS[len(TASKS) :: 5], LISTS[len(TASKS) + 2 :: 5]
 TRAINED_ON = [names for names in LISTS if names not in HELD_OUT + TUNED_ON]
 
-decode = gymnasium.make("Taxi-v4").unwrapped.decode
-TAXI_SUBGOALS = [
-    tiers.Subgoal("aboard", states=[s for s in range(500) if [*decode(s)][2] == 4]),
-    tiers.Subgoal("delivered", states=[s for s in range(500) if len({*[*decode(s)][2:]}) == 1]),
-]
-
 
 @cache
 def settings():
-    """The study's, and two that a study file cannot say."""
+    """The study's, and one that a study file cannot say."""
     study = settings_of("hdqn")
     lists = {"env_kwargs": {"tasks": TRAINED_ON}, "backend": "compiled"}
-    taxi = {"agent": tiers.HDQN(subgoals=TAXI_SUBGOALS), "steps": 150_000}
-    return study | {
-        ("Held-out lists", "hdqn"): replace(study["Crafting", "hdqn"], **lists),
-        ("Taxi", "hdqn, two subgoals"): replace(study["Taxi", "hdqn"], **taxi),
-    }
+    return study | {("Held-out lists", "hdqn"): replace(study["Crafting", "hdqn"], **lists)}
 
 
 @cache
@@ -101,7 +91,7 @@ def measure(job):
         if not first and quick_success(policy.agent, test_env)(policy.weights) >= 0.8:
             first.append(progress.steps)
 
-    timed = task not in ("Chain", "Taxi")
+    timed = task != "Chain"
     how = {"steps": setting.steps, "backend": setting.backend, "env_kwargs": setting.env_kwargs}
     run = tiers.train(
         setting.agent, setting.env, seed=seed, callback=check if timed else None, **how

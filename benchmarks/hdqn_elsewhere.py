@@ -15,6 +15,7 @@ import tiers
 
 COLUMNS = ["task", "agent", "seed", "steps", "return", "success", "found"]
 EMPTY, DOOR, KEY, BALL = 1, 4, 5, 6
+OPEN, LOCKED = 0, 2
 
 
 class Withheld(tiers.CraftingWorld):
@@ -44,10 +45,11 @@ def in_hand(observation):
 
 CORRIDOR = [
     tiers.Subgoal("key", holds=lambda seen: in_hand(seen) == KEY),
-    tiers.Subgoal("open door", holds=lambda seen: ahead(seen)[0] == DOOR and ahead(seen)[2] == 0),
+    tiers.Subgoal("lock", holds=lambda seen: ahead(seen)[2] == LOCKED and in_hand(seen) == KEY),
     tiers.Subgoal("at the ball", holds=lambda seen: ahead(seen)[0] == BALL),
     tiers.Subgoal("free", holds=lambda seen: ahead(seen)[0] == BALL and in_hand(seen) == EMPTY),
 ]
+OPEN_DOOR = tiers.Subgoal("open door", holds=lambda x: ahead(x)[0] == DOOR and ahead(x)[2] == OPEN)
 USELESS = [tiers.Subgoal("far right", holds=lambda seen: seen[0] > 2)]
 HDQN, DQN, PPO = tiers.HDQN(), tiers.DQN(), tiers.PPO()
 
@@ -76,9 +78,15 @@ TASKS = {
     ),
     "KeyCorridorS6R3": (
         "MiniGrid-KeyCorridorS6R3-v0",
-        1_999_000,
+        1_500_000,
         100,
         {"hdqn": (tiers.HDQN(subgoals=CORRIDOR), 3)},
+    ),
+    "S6R3 (any door)": (
+        "MiniGrid-KeyCorridorS6R3-v0",
+        1_999_000,
+        100,
+        {"hdqn": (tiers.HDQN(subgoals=[CORRIDOR[0], OPEN_DOOR, *CORRIDOR[2:]]), 1)},
     ),
 }
 
