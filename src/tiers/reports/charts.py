@@ -130,7 +130,7 @@ def bars(title: str, counts: Mapping[Any, float]) -> Figure:
     axes = _axes(title, left=0.35 + 0.05 * width)
     labels = [textwrap.fill(str(label), width, max_lines=1, placeholder="…") for label in counts]
     axes.barh(range(len(counts)), list(counts.values()), color=COLOURS[0])
-    axes.set_yticks(range(len(counts)), labels, **{"fontsize": 7} if width > 20 else {})
+    axes.set_yticks(range(len(counts)), labels, fontsize=7 if width > 20 else None)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.invert_yaxis()
