@@ -5,11 +5,10 @@ kept. It needs minigrid.
 """
 
 import argparse
-from statistics import median
 
 import gymnasium
 from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
-from tables import measure_missing
+from tables import measure_missing, print_medians
 
 import tiers
 
@@ -110,8 +109,4 @@ if __name__ == "__main__":
     jobs = [(*pair, seed) for pair in wanted for seed in range(100, 100 + pairs[pair])]
     rows = measure_missing("hdqn_elsewhere", COLUMNS, {job: job for job in jobs}, measure)
     print("| Task | Agent | Seeds | Return | Success | Subgoals found |")
-    for pair in pairs:
-        if own := [row for row in rows if (row["task"], row["agent"]) == pair]:
-            columns = ([float(row[name]) for row in own if row[name]] for name in COLUMNS[4:])
-            cells = [x and f"{median(x):.4g} ({min(x):.4g} to {max(x):.4g})" for x in columns]
-            print("|", " | ".join([*pair, str(len(own)), *(cell or "" for cell in cells)]), "|")
+    print_medians(rows, pairs, COLUMNS[4:])

@@ -6,11 +6,10 @@ kept. It needs minigrid and mo-gymnasium.
 
 import argparse
 from functools import partial
-from statistics import median
 
 import gymnasium
 from need_tasks import FRONT, Gamble, Swing, Treasure
-from tables import measure_missing
+from tables import measure_missing, print_medians
 
 import tiers
 
@@ -96,8 +95,4 @@ if __name__ == "__main__":
     ]
     rows = measure_missing("needs_elsewhere", COLUMNS, {job: job for job in jobs}, measure)
     print("| Task | Setting | Seeds | Return | Success | First need | Second |")
-    for key in SETTINGS:
-        if own := [row for row in rows if (row["task"], row["setting"]) == key]:
-            columns = ([float(row[name]) for row in own if row[name]] for name in COLUMNS[4:])
-            cells = [x and f"{median(x):.4g} ({min(x):.4g} to {max(x):.4g})" for x in columns]
-            print("|", " | ".join([*key, str(len(own)), *(cell or "" for cell in cells)]), "|")
+    print_medians(rows, SETTINGS, COLUMNS[4:])

@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 from tiers._system.machine import usable_cores
 from tiers.reports.statistics import estimate
@@ -36,6 +37,15 @@ def settings_of(study):
     """Those of a file in studies/, by the names of environment and agent."""
     design = Design.read(Path(__file__).parents[1] / "studies" / f"{study}.toml")
     return {(setting.env_name, setting.label): setting for setting in design.settings}
+
+
+def print_medians(rows, settings, figures):
+    """A line for each setting, which is a row's first two cells: its seeds, and each figure."""
+    for setting in settings:
+        if own := [row for row in rows if tuple(row.values())[:2] == setting]:
+            columns = ([float(row[name]) for row in own if row[name]] for name in figures)
+            cells = [x and f"{median(x):.4g} ({min(x):.4g} to {max(x):.4g})" for x in columns]
+            print("|", " | ".join([*setting, str(len(own)), *(cell or "" for cell in cells)]), "|")
 
 
 def with_interval(values, statistic, style):

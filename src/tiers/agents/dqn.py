@@ -115,7 +115,7 @@ class DQN(Agent):
     ) -> tuple[LastAction, Array]:
         inputs = self.features(parameters.normaliser, observation[None])
         allowed = self.layout.allowed(observation)
-        [action] = self.learner.act(parameters.network, inputs, key, parameters.epsilon, 0, allowed)
+        [action] = self.learner.act(parameters.network, inputs, key, parameters.epsilon, allowed)
         return LastAction(observation, action), action
 
     def observe(self, carry: LastAction, step: Step) -> tuple[LastAction, Transition]:

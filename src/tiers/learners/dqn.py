@@ -63,18 +63,11 @@ class ValueLearner(Learner):
         return state.weights(training=training)
 
     def act(
-        self,
-        parameters: Any,
-        inputs: Array,
-        key: Any,
-        epsilon: Any = 0.0,
-        head: Any = 0,
-        allowed: Any = None,
+        self, parameters: Any, inputs: Array, key: Any, epsilon: Any = 0.0, allowed: Any = None
     ) -> Array:
-        """For one row of inputs."""
-        return best_allowed(self.values(parameters, inputs)[0][:, head], epsilon, key, allowed)[
-            None
-        ]
+        """For one row of inputs, by the first head."""
+        values = self.values(parameters, inputs)[0][:, 0]
+        return best_allowed(values, epsilon, key, allowed)[None]
 
     def train(
         self, state: Any, sample: Callable[[Array], QBatch], size: int, count: Array, key: Array
