@@ -14,7 +14,7 @@ from tiers.studies.design import Design
 RESULTS = Path(__file__).parent / "results"
 
 
-def measure_missing(name, columns, jobs, measure):
+def measure_missing(name, columns, jobs, measure, at_once=None):
     """Every row of results/NAME.csv, after running the jobs that have none yet.
 
     `jobs` maps the first three cells of a row to what `measure` needs to make it.
@@ -25,7 +25,7 @@ def measure_missing(name, columns, jobs, measure):
     done = {tuple(row.values())[:3] for row in read(path)}
     missing = [job for cells, job in jobs.items() if tuple(map(str, cells)) not in done]
     with (
-        ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,
+        ProcessPoolExecutor(at_once or usable_cores(), get_context("spawn")) as pool,
         path.open("a", newline="", buffering=1) as file,
     ):
         csv.writer(file, lineterminator="\n").writerows(pool.map(measure, missing))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -55,6 +56,8 @@ def drive(agent, env, steps, backend="compiled", seed=0):
     if backend == "compiled":
         driver = CompiledDriver(agent, task.compiled)
     else:
+        # So that the two can be compared step by step.
+        agent = replace(agent, overlap=False) if hasattr(agent, "overlap") else agent
         driver = GymnasiumDriver(agent, task)
     state = driver.loop.initial_state(np.random.default_rng(seed))
     world = driver.world(np.random.default_rng(seed + 1))

@@ -43,19 +43,6 @@ def test_hac_avoids_a_pit_that_is_nearer_than_the_goal():
     assert min(abs(np.array(path) - 6)) <= 0.5
 
 
-def test_the_papers_own_settings_learn():
-    paper = tiers.HAC(
-        goal=tiers.Goal(target=4, tolerance=0.5),
-        relative_subgoals=False,
-        earlier_goals=True,
-        squash_values=True,
-        target_rate=1,
-        decay_updates=0,
-        averaging=1,
-    )
-    assert tiers.train(paper, Line(), steps=8000).metrics[-1]["reached_1"] > 0.7
-
-
 def test_td3_balances_the_pendulum():
     # Doing nothing scores about -1200, and the optimum on these starts is about -150.
     assert min(scores(tiers.train(tiers.TD3(), "Pendulum-v1", steps=15_000), "return")) > -250

@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from tiers.runs.run import Run, load
     from tiers.spaces.actions import BoxActions, DiscreteActions
     from tiers.spaces.goals import Goal
+    from tiers.spaces.hands import Hand
     from tiers.spaces.subgoals import Subgoal
     from tiers.tasks.classic.courier import Courier
     from tiers.tasks.grid.chain import Chain
@@ -112,6 +113,7 @@ _NAMES = {
     "runs.run": "Run load",
     "spaces.actions": "BoxActions DiscreteActions",
     "spaces.goals": "Goal",
+    "spaces.hands": "Hand",
     "spaces.subgoals": "Subgoal",
     "tasks.classic.courier": "Courier",
     "tasks.grid.chain": "Chain",

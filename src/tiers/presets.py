@@ -5,6 +5,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+ANY_TASK = "any task"
+
 
 class Preset(NamedTuple):
     agent: str
@@ -34,9 +36,8 @@ def look_up(agent: str, env: str | None, chosen: dict[str, Any]) -> tuple[dict[s
     options: dict[str, Any] = {}
     steps = None
     for preset in all_presets():
-        if (preset.agent, preset.env) == (agent, env) and all(
-            (chosen.get(k) or False) == v for k, v in preset.when.items()
-        ):
+        matches = all((chosen.get(k) or False) == v for k, v in preset.when.items())
+        if preset.agent == agent and preset.env in (env, ANY_TASK) and matches:
             options |= preset.options
             steps = preset.steps or steps
     return options, steps

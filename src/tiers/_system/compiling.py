@@ -39,6 +39,8 @@ _PASSES_LEFT_OUT = (
     "while-loop-invariant-code-motion",  # It makes a kernel of each constant that it lifts.
 )
 _NOT_JOINING = _CPU_OPTIONS | {"xla_disable_hlo_passes": ",".join(_PASSES_LEFT_OUT)}
+# Products that do not depend on each other, such as two critics', may then run side by side.
+_SHARING = {name: value for name, value in _NOT_JOINING.items() if "scheduler" not in name}
 _POOL_SIZE = "PJRT_NPROC"
 _CACHE_SETTINGS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
@@ -104,6 +106,11 @@ def _at_home(threaded: bool = False) -> Any:
     return jax.default_device(device) if (device := home(threaded)) else nullcontext()
 
 
+def copied[Tree](tree: Tree) -> Tree:
+    """On the same device, by way of NumPy, which needs nothing compiled."""
+    return jax.tree.map(lambda x: jax.device_put(np.array(x), getattr(x, "sharding", None)), tree)
+
+
 def _claim_process() -> None:
     if _compiling_processes - {os.getpid()}:
         raise TiersError(
@@ -111,6 +118,9 @@ def _claim_process() -> None:
             'with multiprocessing.get_context("spawn"), or train several seeds with seeds=.'
         )
     _compiling_processes.add(os.getpid())
+    # Having freed a block so large, glibc stops handing back smaller ones. XLA's products would
+    # otherwise fault in their scratch memory on every call, which can take 20 times as long.
+    np.empty(30 * 2**20, np.uint8)
 
 
 def compile_all(*recipes: Recipe) -> list[Program]:
@@ -163,7 +173,7 @@ def _start(recipe: Recipe, pool: ThreadPoolExecutor) -> Future[Program]:
     options = {}
     if jax.default_backend() == "cpu":
         joined = (recipe.small or recipe.tabular) and can_be_joined(traced.jaxpr, recipe.tabular)
-        options = _JOINING if joined else _NOT_JOINING
+        options = _JOINING if joined else _SHARING if recipe.threaded else _NOT_JOINING
         if joined and recipe.small:
             traced = jax.jit(partial(as_one_kernel, traced.jaxpr)).trace(*recipe.arguments)
     with _at_home(recipe.threaded):

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _share: int | None = None
@@ -26,6 +27,14 @@ def usable_memory() -> float:
 
         limits += [limit for limit in resource.getrlimit(resource.RLIMIT_AS)[:1] if limit > 0]
     return min(limits)
+
+
+@cache
+def multiplies_bfloat16() -> bool:
+    """Only Linux is asked. Without these instructions, such a product is the slower one."""
+    with suppress(OSError):
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text("ascii", "replace")
+    return False
 
 
 def take_share(index: int, count: int) -> None:

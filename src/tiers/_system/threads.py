@@ -5,6 +5,27 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
 from threading import Event
+from typing import Any
+
+
+class Errand:
+    """Runs one call at a time: on a thread of its own if `aside`, or else when it is waited for."""
+
+    def __init__(self, aside: bool) -> None:
+        self._pool = ThreadPoolExecutor(1) if aside else None
+        self._result: Callable[[], Any] | None = None
+
+    def start(self, call: Callable[[], Any]) -> None:
+        self._result = self._pool.submit(call).result if self._pool else call
+
+    def wait(self) -> Any:
+        """The result of the call, or None if there has been none since the last wait."""
+        result, self._result = self._result, None
+        return result and result()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
 
 
 def interleave[Item](

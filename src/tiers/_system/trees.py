@@ -28,6 +28,14 @@ def stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *x: (np if isinstance(x[0], np.ndarray) else jnp).stack(x), *trees)
 
 
+def unstack(tree: Any) -> list[Any]:
+    """Its gradient is one concatenation, where that of `take` is a padded copy of each part."""
+    leaves, structure = jax.tree.flatten(tree)
+    return [
+        jax.tree.unflatten(structure, own) for own in zip(*map(jnp.unstack, leaves), strict=True)
+    ]
+
+
 def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 

@@ -70,6 +70,7 @@ class DQN(Agent):
     batch: int = shared("batch", 64)
     updates_per_step: float = shared("updates_per_step", 0.5)
     early_updates: int = shared("early_updates")
+    overlap: bool = shared("overlap")
     warmup: int = shared("warmup")
     replay: int = shared("replay")
     target_rate: float = shared("target_rate", 0.05)

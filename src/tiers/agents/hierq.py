@@ -43,9 +43,15 @@ class SubgoalTable(NamedTuple):
     best_value: Any  # [states, goals]
     best: Any  # the subgoal that has it, or -1 while none has any value
 
-    def changes(self, states: Array, subgoal: Array, target: Array, rate: float) -> SubgoalTable:
+    def changes(
+        self, states: Array, subgoal: Array, target: Array, rate: float, search: bool = False
+    ) -> SubgoalTable:
         """For one subgoal, several states and every goal."""
         change, _ = towards(self.values, (states, subgoal), target[None], rate)
+        if search:
+            rows = self.values[states].at[:, subgoal].set(change.values)
+            found = rows.max(1), jnp.where(rows.any(1), rows.argmax(1), -1)
+            return SubgoalTable(change, *(Change((states,), one) for one in found))
         best_value, best = self.best_value[states], self.best[states]
         # If the best one falls, a better one takes over when it is next updated.
         leads = (change.values > best_value) | (best == subgoal)
@@ -110,6 +116,7 @@ class HierQ(Agent):
     )
     learning_rate: float = option(0.5, "the share of an error that an update mends", 0, 1)
 
+    paper: bool = shared("paper")
     discount: float = shared("discount", 0.9)
     epsilon: float = shared("epsilon", 0.1)
     epsilon_steps: int = shared("epsilon_steps", 1000)
@@ -203,11 +210,12 @@ class HierQ(Agent):
             explores, places = random.uniform(subgoal_key, (2, self.levels))
         for level in reversed(range(1, self.levels)):
             best = parameters.best[level - 1][state, goals[0]]
-            # A level that knows no way to its goal hands the goal down.
-            subgoal = jnp.where(best < 0, goals[0], best)
+            # A level that knows no way to its goal hands the goal down. The paper's has a tie.
+            subgoal = jnp.where(best < 0, 0 if self.paper else goals[0], best)
             if key is not None:
                 anywhere = (places[level] * self.goals.count).astype(jnp.int32)
-                subgoal = jnp.where(explores[level] < parameters.epsilon, anywhere, subgoal)
+                drawn = (explores[level] < parameters.epsilon) | ((best < 0) & bool(self.paper))
+                subgoal = jnp.where(drawn, anywhere, subgoal)
             goals.insert(0, jnp.where(carry.deciding[level], subgoal, carry.goals[level - 1]))
         values = parameters.shortfall[state, :, goals[0]]
         action = best_allowed(values, parameters.epsilon, key, self.layout.allowed(observation))
@@ -255,6 +263,7 @@ class HierQ(Agent):
                     arrival,
                     target(table.best_value[after]),
                     rates[level],
+                    self.paper,
                 )
                 for level, table in enumerate(upper, 1)
             )

@@ -26,7 +26,7 @@ from tiers.envs.goal_fitting import fit_end_goal, fit_subgoal, has_end_goal, pos
 from tiers.envs.probe import fastest_change
 from tiers.envs.task import Task
 from tiers.errors import OptionError
-from tiers.hierarchy.goal_levels import GoalLevels, unstalled
+from tiers.hierarchy.goal_levels import GoalLevels, PlainGoalLevels, unstalled
 from tiers.hierarchy.levels import Level, learners_of, listed, lower_options, read_levels
 from tiers.hierarchy.reporting import GOAL_HINTS, level_charts
 from tiers.learners.base import Learner, Transitions
@@ -90,6 +90,7 @@ class HIRO(Agent):
     discount: float = option(0.9, "weight of the next step's value at level 0", 0, 0.9999)
     subgoal_discount: float = option(0.99, "the same above, for each of its steps", 0, 0.9999)
 
+    paper: bool = shared("paper")
     normalise_rewards: bool = shared("normalise_rewards")
     goal: Goal | None = shared("goal")
     subgoal: Goal | None = shared("subgoal")
@@ -109,6 +110,7 @@ class HIRO(Agent):
     batch: int = shared("batch", 64)
     updates_per_step: float = shared("updates_per_step", 0.25)
     early_updates: int = shared("early_updates")
+    overlap: bool = shared("overlap")
     warmup: int = shared("warmup")
     replay: int = shared("replay")
     target_rate: float = shared("target_rate", 0.05)
@@ -159,7 +161,8 @@ class HIRO(Agent):
 
     @cached_property
     def geometry(self) -> GoalLevels:
-        return GoalLevels([level.goal for level in self.fitted_levels], self.spec, self.reach)
+        kind = PlainGoalLevels if self.paper else GoalLevels
+        return kind([level.goal for level in self.fitted_levels], self.spec, self.reach)
 
     @property
     def layout(self) -> Observations:
@@ -215,14 +218,15 @@ class HIRO(Agent):
         geometry, seen = self.geometry, jnp.stack([step.observation] * 2)
         holds = geometry.spaces.holds(seen, carry.goals)
         success, failed = geometry.outcome(step, carry.goals[UPPER], holds[UPPER])
+        distance = geometry.spaces.plain_distance if self.paper else geometry.spaces.distance
         reward = {
             "task": step.reward,
-            "distance": -geometry.spaces.distance(seen, carry.goals)[UPPER],
+            "distance": -distance(seen, carry.goals)[UPPER],
             "sparse": success - np.float32(1),
         }[str(self.reward)]
-        failed &= self.reward != "task"
+        failed &= self.reward != "task" and not self.paper
         # An ending that may have been an arrival, or not, is no more than a cut.
-        final = step.terminated & (success | failed | (self.reward == "task"))
+        final = step.terminated & (success | failed | (self.reward == "task" or self.paper))
         row = carry.observation, carry.goals[LOWER], carry.action, reward, step.observation
         interrupted = step.terminated | step.truncated
         interrupted |= geometry.goal_moved(step.observation, carry.goals[UPPER])
@@ -250,7 +254,9 @@ class HIRO(Agent):
                 lambda: self.sample_attempts(normaliser, replay, bits, lower_actor, key),
             )
             reward = batch.reward / jnp.where(level == LOWER, 1, learners.reward_unit)
-            return batch._replace(reward=np.float32(self.reward_scale) * reward)
+            scale = np.float32(self.reward_scale)
+            scale = jnp.where(level == LOWER, 1, scale) if self.paper else scale  # type: ignore[assignment]
+            return batch._replace(reward=scale * reward)
 
         has_data = jnp.stack([replay.written.max(), replay.closed.max()]) > 0
         return self.stack.learn(learners, sample, has_data, steps, key)
@@ -260,11 +266,15 @@ class HIRO(Agent):
         drawn = self.buffer.sample(replay, bits)
         reward = -space.distance(drawn.next_observation, drawn.goal) / np.float32(self.reach)
         # Every step costs, so an ending must not stop the bootstrap: it would be a way out.
+        final = drawn.failed
+        if self.paper:
+            reward = -space.plain_distance(drawn.next_observation, drawn.goal)
+            final = drawn.terminated
         return Transitions(
             inputs=geometry.inputs(normaliser, LOWER, drawn.observation, drawn.goal),
             action=drawn.action,
             reward=jnp.where(drawn.failed, np.float32(-2 / (1 - self.discount)), reward),
-            discount=np.float32(self.discount) * ~drawn.failed,
+            discount=np.float32(self.discount) * ~final,
             next_inputs=geometry.inputs(normaliser, LOWER, drawn.next_observation, drawn.goal),
         )
 
@@ -276,6 +286,8 @@ class HIRO(Agent):
         first, last = (jax.tree.map(lambda leaf, at=at: leaf[:, at], drawn) for at in (0, -1))
         weights = counts * (discount ** np.arange(self.horizon, dtype=np.float32))[None]
         onward = discount ** counts.sum(1, jnp.float32)
+        if self.paper:  # It discounts by the decision.
+            weights, onward = counts, jnp.asarray(discount)
         # After a failure, it is as far from the goal as can be, for ever.
         after = last.failed * onward * np.float32(-2 / (1 - self.subgoal_discount))
         action = geometry.actions(UPPER, first.observation, first.goal)
@@ -323,7 +335,7 @@ class HIRO(Agent):
         return self.buffer.cut_off(replay)
 
     def lower_options(self, saved: HIRO, levels: int) -> dict[str, Any]:
-        return lower_options(self, saved, levels, ["discount", "reach", "reward_scale"])
+        return lower_options(self, saved, levels, ["discount", "reach", "reward_scale", "paper"])
 
     def adopt(self, learners: StackState, saved: StackState, levels: int) -> StackState:
         return self.stack.adopt(learners, saved, levels)

@@ -41,6 +41,7 @@ class TD3(Agent):
     batch: int = shared("batch")
     updates_per_step: float = shared("updates_per_step")
     early_updates: int = shared("early_updates")
+    overlap: bool = shared("overlap")
     warmup: int = shared("warmup")
     replay: int = shared("replay")
     target_rate: float = shared("target_rate")
@@ -85,6 +86,9 @@ class TD3(Agent):
             noise = take(stack.sample_noise(parameters, key), 0)
             action = stack.explore(0, actor, inputs, action, noise)
         return LastAction(observation, action), action
+
+    def imitate(self, carry: LastAction, observation: Array, action: Array, later: Any) -> Any:
+        return LastAction(observation, action)
 
     def observe(self, carry: LastAction, step: Step) -> tuple[LastAction, Transition]:
         return carry, carry.completed(step)

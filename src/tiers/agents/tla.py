@@ -87,6 +87,7 @@ class TLA(Agent):
     )
     gate_epsilon: float = option(0.1, "share of periods in which the gate picks at random", 0, 1)
     slow_updates_per_step: float = option(0.5, "`updates_per_step` of slow level and gate", 0, 1000)
+    paper: bool = shared("paper")
     discount: float = shared("discount")
     normalise_rewards: bool = shared("normalise_rewards")
     hidden: Widths = shared("hidden")
@@ -99,6 +100,7 @@ class TLA(Agent):
     batch: int = shared("batch")
     updates_per_step: float = shared("updates_per_step")
     early_updates: int = shared("early_updates")
+    overlap: bool = shared("overlap")
     warmup: int = shared("warmup")
     replay: int = shared("replay")
     target_rate: float = shared("target_rate")
@@ -161,7 +163,8 @@ class TLA(Agent):
             proposals = self.stack.sample_noise(parameters.stack, noise_key)(proposals)
         values = self.gate.values(parameters.gate, jnp.hstack([inputs, proposals[SLOW:]]))[0, :, 0]
         # An untrained gate holds. If it picked at random, warm-up actions would bear the toll.
-        values = jnp.where(parameters.stack.updates[SLOW] > 0, values, np.array([1, 0], np.float32))
+        trusted = (parameters.stack.updates[SLOW] > 0) | bool(self.paper)
+        values = jnp.where(trusted, values, np.array([1, 0], np.float32))
 
         deciding = carry.elapsed == 0
         chosen = epsilon_greedy(values, self.gate_epsilon, key)
@@ -182,7 +185,7 @@ class TLA(Agent):
         hands_over = carry.handed_over & (carry.elapsed == 0)
         reward = step.reward - (self.disagreement_cost or 0) * apart
         toll = (self.handover_cost or 0.0) * self.period * hands_over
-        weight = np.float32(self.discount) ** carry.elapsed
+        weight = np.float32(1 if self.paper else self.discount) ** carry.elapsed
         gathered = carry.gathered + weight * reward - toll.astype(jnp.float32)
         ended = step.terminated | step.truncated
         closes = ended | (carry.elapsed + 1 == self.period)
@@ -247,8 +250,9 @@ class TLA(Agent):
         def update(index: Array, gate: NetworkState) -> tuple[NetworkState, Metrics]:
             batch, handed_over = sample(SLOW, random.fold_in(gate_key, index))
             onward = value(batch.next_inputs, learner.act(slow.actor.target, batch.next_inputs))
-            # Less the slow critic's own value, which both choices share, the rest is easy to fit.
-            target = batch.reward + batch.discount * onward - value(batch.inputs, batch.action)
+            target = batch.reward + batch.discount * onward
+            if not self.paper:  # Less what both choices share, the rest is easy to fit.
+                target -= value(batch.inputs, batch.action)
             inputs, target = jnp.hstack([batch.inputs, batch.action]), target[:, None]
             taken = jnp.stack([~handed_over, handed_over], axis=1)[:, :, None]
             return self.gate.update(

@@ -71,6 +71,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--env-kwargs", type=_table, metavar="JSON", help="keywords for gymnasium.make")
     add("--reuse", metavar="DIR", help="a saved run whose lower levels to start from")
     add("--reuse-levels", type=_number, metavar="N", help="how many (default: all but its top)")
+    add(
+        "--demonstrations",
+        metavar="MODULE:NAME",
+        help="a scripted policy, or a list of episodes, to start replay from",
+    )
     _add_pace_options(add)
     if words[:1] == ["train"]:
         first = [word for word in words[1:2] if not word.startswith("-")]

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 import tiers
 from tiers._system.stopping import STOP_SIGNALS, deadline_after
-from tiers.core.catalogue import AGENTS, check_agent_name
+from tiers.core.catalogue import AGENTS, check_agent_name, imported
 from tiers.errors import TiersError
 from tiers.presets import all_presets
 from tiers.tasks.registry import ROBOTS, TASKS, TWINS
@@ -54,6 +54,8 @@ def train(arguments: argparse.Namespace) -> None:
         "keep_best",
     ]
     settings = {name: getattr(arguments, name) for name in names}
+    if arguments.demonstrations:
+        settings["demonstrations"] = imported(arguments.demonstrations)
     _show_training(partial(tiers.train, agent, arguments.env, out=out, **settings), out, arguments)
 
 

@@ -48,6 +48,9 @@ class Agent(Configured, ABC):
     envs: int = option(1, "environments stepped side by side", 1, 4096)
     rollout: int = option(25, "steps of each environment between rounds of learning", 1, 10_000)
     report_every: int = option(1000, "steps between rows of metrics", 1, 10**9)
+    bfloat16: bool | None = option(
+        None, "round the factors of large products while learning; if unset, in bundled code"
+    )
 
     # The task's spaces, which training sets. Every method below `resolved` may read them.
     spec: Spec = field(default=None, repr=False)  # type: ignore[assignment]

@@ -17,7 +17,7 @@ from tiers.errors import RunError, log
 # Its value is the code's name, and a digest that tells it from other code of that name.
 CODE, _ARRAY = "$code", "$array"
 # Their options take them back from a plain table.
-_TABLES = "Goal", "Level", "MLP", "Subgoal"
+_TABLES = "Goal", "Hand", "Level", "MLP", "Subgoal"
 
 
 def as_data(value: Any) -> Any:

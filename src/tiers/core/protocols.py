@@ -87,6 +87,14 @@ class Practising:
     is_practice: Callable[[Any], Any] | None = None  # Leave it out of return, length and success.
 
 
+class Taught:
+    """For `train(demonstrations=)`."""
+
+    # From (carry, observation, action, later) to the carry that `act` would have given with that
+    # action. `later(n)` is the observation after n steps of the episode, and the action before it.
+    imitate: Callable[..., Any] | None = None
+
+
 class Resumed:
     def close_episodes(self, replay: Any) -> Any:
         """Replay, in NumPy, as if every open episode had been cut off."""

@@ -34,6 +34,7 @@ _SHARED: dict[str, tuple[Any, ...]] = {
     "rollout": (25, "steps of each environment between rounds of learning", 1, 10_000),
     "report_every": (1000, "steps between rows of metrics", 1, 10**9),
     "discount": (0.99, "weight of the next step's value (gamma)", 0, 1),
+    "paper": (False, "the paper's algorithm and settings, with none of our departures"),
     # Networks
     "hidden": ((64, 64), "widths of the hidden layers", 1, 4096, widths),
     "activation": ("relu", "of the hidden layers"),
@@ -49,6 +50,7 @@ _SHARED: dict[str, tuple[Any, ...]] = {
     "batch": (128, "transitions in one update", 1, 65_536),
     "updates_per_step": (1.0, "updates for each environment step", 0, 1000),
     "early_updates": (0, "extra updates, one a step from when learning starts", 0, 10**9),
+    "overlap": (True, "act one rollout behind, so that a simulator runs while it learns"),
     "warmup": (1000, "steps of random actions before learning starts", 0, 10**9),
     "replay": (200_000, "transitions that each level remembers", 1, 10**7),
     # Actor-critics

@@ -32,6 +32,6 @@ def from_below(flags: Array, lowest: bool) -> Array:
     return jnp.concatenate([np.array([lowest]), flags[:-1]])
 
 
-def natural_horizon(time_limit: int | None, levels: int, share: float) -> int:
+def natural_horizon(time_limit: int | None, levels: int, share: float, most: int = 100) -> int:
     """Tries with which one attempt of the top level can last that share of an episode."""
-    return min(max(math.ceil(((time_limit or 1000) * share) ** (1 / levels)), 3), 100)
+    return min(max(math.ceil(((time_limit or 1000) * share) ** (1 / levels)), 3), most)

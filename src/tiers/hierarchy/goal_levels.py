@@ -29,13 +29,15 @@ class GoalLevels:
     state a subgoal can lie, in half ranges; with None, an action names a point in the bounds.
     """
 
-    def __init__(self, goals: Sequence[Any], spec: Spec, reach: float | None) -> None:
+    def __init__(
+        self, goals: Sequence[Any], spec: Spec, reach: float | None, least_width: int = 0
+    ) -> None:
         self.layout, self._goals, self._reach = spec.observations, goals, reach
         for goal in goals:
             self.layout = self.layout.with_function(goal.function, len(goal.entries))
         self.sizes = [len(goal.entries) for goal in goals]
         self.action_sizes = [spec.actions.size, *self.sizes[:-1]]
-        self.width = max(spec.actions.size, *self.sizes)
+        self.width = max(least_width, spec.actions.size, *self.sizes)
         self.spaces = GoalSpace.of(goals, self.layout, self.width)
 
         # The task's goal is kept out of the state: it would contradict a relabelled one.
@@ -86,6 +88,18 @@ class GoalLevels:
         """The level's actions that would have named where it came to."""
         return self.actions(level, before, self.subgoal_space(level).achieved(after))
 
+    def in_hindsight(self, level: Any, before: Array, after: Array, proposed: Array) -> Array:
+        """What stands for the `proposed` actions, which led from `before` to `after`."""
+        return self.move(level, before, after)
+
+    def carried_out(self, actions: Array) -> Array:
+        """The environment's action, from those of all levels."""
+        return actions[0]
+
+    def as_chosen(self, actions: Array, later: Array) -> Array:
+        """All levels' actions, as they would be had they led to the environment's `later` one."""
+        return actions
+
     def _origins(self, space: GoalSpace, observations: Array) -> Array:
         return space.achieved(observations) if self._reach else space.middle
 
@@ -130,6 +144,24 @@ class GoalLevels:
         goals = [buffer.recent(replay, level).goal for level in range(len(self.sizes) - 1)]
         numpy = replay.transitions.__array_namespace__()
         return {"subgoals": numpy.stack(goals)[..., : max(self.sizes[:-1])]} if goals else {}
+
+
+class PlainGoalLevels(GoalLevels):
+    """As the papers have it: networks see the state and the goal, in the task's own units.
+
+    Where subgoals are moves from the present state, so is the goal that they see.
+    """
+
+    def __init__(self, goals: Sequence[Any], spec: Spec, reach: float | None) -> None:
+        super().__init__(goals, spec, reach)
+        self.input_size = len(self._state) + self.width
+
+    def inputs(
+        self, normaliser: Normaliser, level: Any, observations: Array, goals: Array
+    ) -> Array:
+        space = self.space(level)
+        goals = space.offset(space.achieved(observations) if self._reach else 0 * goals, goals)
+        return jnp.concatenate([observations[:, self._state], goals * (space.scale > 0)], axis=1)
 
 
 def unstalled(

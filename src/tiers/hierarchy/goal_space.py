@@ -66,6 +66,11 @@ class GoalSpace(NamedTuple):
         offset = self.offset(self.achieved(observations), goal)
         return jnp.linalg.norm(offset / self.tolerance, axis=1) / corner
 
+    def plain_distance(self, observations: Array, goal: Array) -> Array:
+        """In the task's own units."""
+        offset = self.offset(self.achieved(observations), goal)
+        return jnp.linalg.norm(offset * (self.scale > 0), axis=1)
+
     def confine(self, goal: Array) -> Array:
         """The nearest goal within the bounds."""
         offset = jnp.clip(self.offset(self.middle, goal), -self.limit, self.limit)

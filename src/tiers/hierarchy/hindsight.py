@@ -17,6 +17,13 @@ def hindsight_goal(
     return jnp.where(chosen[:, None], later, goal), jnp.where(chosen, reaches_later, reached)
 
 
+def one_of_three(first: Array, last: Array, bits: Array) -> Array:
+    """Of an attempt's tries: its last, or one of two that never change. `bits` are random."""
+    slot = bits % 3
+    mixed = (3 * first.astype(np.uint32) + slot) * np.uint32(2654435761) >> 12
+    return jnp.where(slot == 0, last, first + mixed.astype(np.int32) % (last - first + 1))
+
+
 def subgoal_test(
     reward: Array, discount: Array, penalised: Array, lowest_value: Array
 ) -> tuple[Array, Array]:

@@ -131,12 +131,17 @@ class Stack:
 
     def with_statistics(self, state: StackState, newest: Any) -> StackState:
         """After a rollout, whose transitions have an `observation` and perhaps a `reward`."""
-        if not self._frozen:
+        if not self._frozen and not getattr(self._agent, "paper", False):
             state = state._replace(normaliser=state.normaliser.update(newest.observation))
         if state.largest_reward is not None:
             largest = jnp.maximum(state.largest_reward, abs(newest.reward).max())
             state = state._replace(largest_reward=largest)
         return state
+
+    def owing(self, state: StackState, earned: Array) -> StackState:
+        """With each level that learns owed the updates that the top one lacks of `earned`."""
+        lacking = earned - self.policy_parameters(state, training=True).updates[-1]
+        return state._replace(owed=lacking * np.float32(np.arange(len(state.owed)) >= self._frozen))
 
     def learn(
         self,

@@ -10,15 +10,12 @@ import numpy as np
 from jax import Array
 
 from tiers._system.fusion import once
-from tiers._system.trees import stack, take
+from tiers._system.trees import stack, unstack
 from tiers.core import random
 from tiers.learners.base import Learner, Transitions
 from tiers.learners.optimizer import Optimizer, Trainable
 from tiers.networks.adapters import Network, build_network, network_of
 from tiers.networks.mlp import MLP
-
-# A squashed critic starts here, which is a value of -0.05.
-_STARTING_LOGIT = -3.0
 
 
 class TD3State(NamedTuple):
@@ -66,6 +63,9 @@ class TD3Learner(Learner):
     noise: float = 0.1
     random_actions: float = 0.0
     squashed: bool = False  # Values go through a sigmoid, onto [-1, 0].
+    starting_logit: float = -3.0  # of that sigmoid, which is a value of -0.05
+    # The losses count values in these units. Adam's epsilon decides if a saturated critic recovers.
+    value_unit: float = 1
 
     @classmethod
     def of(cls, agent: Any, network: Any = None, **changes: Any) -> Self:
@@ -108,8 +108,8 @@ class TD3Learner(Learner):
     def value(self, critics: Any, inputs: Array, action: Array, count: int) -> Array:
         """A row for each of the first `count` critics."""
         both = jnp.concatenate([inputs, action], axis=1)
-        outputs = jnp.stack([self._critic(take(critics, i), both)[:, 0] for i in range(count)])
-        return -jax.nn.sigmoid(outputs + _STARTING_LOGIT) if self.squashed else outputs
+        outputs = jnp.stack([self._critic(one, both)[:, 0] for one in unstack(critics)[:count]])
+        return -jax.nn.sigmoid(outputs + self.starting_logit) if self.squashed else outputs
 
     def worth(self, critics: Any, batch: Any, action: Array) -> Array:
         """What the actor climbs."""
@@ -124,7 +124,7 @@ class TD3Learner(Learner):
         def critic_loss(critics: Any) -> tuple[Array, dict[str, Array]]:
             values = self.value(critics, batch.inputs, batch.action * used, self.critics)
             loss = jnp.mean((values - targets[None]) ** 2)
-            return loss, {"critic_loss": loss, "value": values.mean()}
+            return self.value_unit**2 * loss, {"critic_loss": loss, "value": values.mean()}
 
         gradient, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.weights)
         critics = self.critic_optimizer.step(state.critics, gradient, state.updates)
@@ -133,7 +133,7 @@ class TD3Learner(Learner):
             raw = self._actor(actor, batch.inputs)
             value = self.worth(critics.weights, batch, jnp.tanh(raw) * used)
             # Penalised before the tanh, where a saturated actor still feels the pull.
-            return self.action_penalty * jnp.mean(raw**2) - value.mean()
+            return self.action_penalty * jnp.mean(raw**2) - self.value_unit * value.mean()
 
         def improve(actor: Trainable) -> Trainable:
             gradient = jax.grad(actor_loss)(actor.weights)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers._system.products import product
 from tiers.core.options import Checked
 from tiers.core.random import ShapesOnly
 from tiers.core.shared_options import Activation, Widths, widths
@@ -65,5 +66,5 @@ class FlatNetwork:
         for index, shape in enumerate(self._shapes):
             if index:
                 inputs = activation(jax.nn.standardize(inputs) if self.mlp.layer_norm else inputs)
-            inputs = inputs @ pieces[2 * index].reshape(shape) + pieces[2 * index + 1][None]
+            inputs = product(inputs, pieces[2 * index].reshape(shape)) + pieces[2 * index + 1][None]
         return inputs

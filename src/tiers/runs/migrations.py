@@ -10,6 +10,8 @@ _ADDED: dict[str, Any] = {name: {"normalise_rewards": False} for name in ("td3",
 _ADDED["ppo"] = {"recalls_action": False, "leaves_loops": False}
 _ADDED["hdqn"] = {"find": 0, "reward_subgoal": False, "history": False}
 _ADDED["needs"] = {"ranked": False}
+for _name in ("hac", "hiro", "td3", "tla", "dqn", "hdqn", "planner"):
+    _ADDED[_name] = _ADDED.get(_name, {}) | {"overlap": False}
 # Of the state's fields.
 _RENAMED = {
     "memory": "replay",

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tiers._system.products import rounding_factors
 from tiers._system.trees import on_host, select, typed_like
 from tiers.core import random
 from tiers.core.agent import Agent, Mean, Metrics, signals_read
 from tiers.core.env import Step
+from tiers.core.option_data import as_data, has_code
 from tiers.core.protocols import Diagnosed, Practising, Reported, optional
 from tiers.envs import endings
 from tiers.errors import AgentError
@@ -197,7 +199,10 @@ class Loop:
     def _learn_once(
         self, learners: Any, replay: Any, steps: Array, key: Array
     ) -> tuple[Any, Array]:
-        new, metrics = self.agent.learn(learners, replay, steps, key)
+        # Such a product has only a first derivative, which is all that our own code takes.
+        wanted = self.agent.bfloat16
+        with rounding_factors(not has_code(as_data(self.agent)) if wanted is None else wanted):
+            new, metrics = self.agent.learn(learners, replay, steps, key)
         return _like(new, learners, "learn", "learners"), self._summed("learn", metrics)
 
     def _summed(self, method: str, metrics: Metrics) -> Array:

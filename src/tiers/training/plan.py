@@ -204,17 +204,20 @@ def _can_be_traced(agent: Agent, env: JaxEnv) -> bool:
     return True
 
 
-def _with_presets(agent: Agent, env_id: str | None) -> tuple[Agent, int | None]:
+def _with_presets(
+    agent: Agent, env_id: str | None, within_paper: bool = False
+) -> tuple[Agent, int | None]:
     """A subclass gets those of its parent. Agents inside get their own, and the first its steps."""
     chosen = {name: getattr(agent, name) for name in options_of(agent)}
     kinds = (kind for kind in type(agent).__mro__ if issubclass(kind, Agent) and is_bundled(kind))
     # A list of levels has the preset of as many equal ones.
     when = chosen | {k: len(v) for k, v in chosen.items() if k == "levels" and isinstance(v, tuple)}
+    when["within_paper"] = within_paper
     options, steps = presets.look_up(next((kind.name for kind in kinds), ""), env_id, when)
     options |= given(agent)
     for name, value in chosen.items():
         if isinstance(value, Agent):
-            options[name], inner_steps = _with_presets(value, env_id)
+            options[name], inner_steps = _with_presets(value, env_id, bool(chosen.get("paper")))
             steps = steps or inner_steps
     return configured(agent, options), steps
 

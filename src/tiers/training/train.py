@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
+from tiers._system.machine import usable_cores
 from tiers._system.stopping import stop_on_signals
 from tiers._system.threads import interleave
 from tiers.checks import number, whole_number
@@ -20,6 +22,7 @@ from tiers.runs.folder import FORMAT, Checkpoint, Row, RunFolder, Trained
 from tiers.runs.policy import Policy, PolicyProgram
 from tiers.runs.run import Origin, Run, Saved
 from tiers.runs.summary import chart_notes
+from tiers.training.demonstrations import Demonstrations, replay_of
 from tiers.training.drivers.base import Driver
 from tiers.training.drivers.batched import BatchedDriver, suits_this_machine
 from tiers.training.drivers.compiled import CompiledDriver
@@ -57,6 +60,7 @@ def train(
     env_kwargs: dict[str, Any] | None = None,
     reuse: str | Path | None = None,
     reuse_levels: int | None = None,
+    demonstrations: Demonstrations | None = None,
     keep_best: bool = False,
     workers: int | None = None,
     checkpoint_every: float = 30,
@@ -73,6 +77,8 @@ def train(
         env_kwargs: Keywords for `gymnasium.make`, where `env` is an id.
         reuse: A saved run whose lower levels to start from. See the agent's `frozen_levels`.
         reuse_levels: How many of them. By default, all but its top.
+        demonstrations: What replay starts from: a function from an observation to an action, or
+            episodes that each have `observations` and `actions`.
         keep_best: Also keep the policy that does best in periodic checks, as `run.best`.
         workers: Processes that step each seed's environments. By default, as their speed asks.
         checkpoint_every: Seconds between checkpoints.
@@ -85,9 +91,11 @@ def train(
     lender = Reuse.of(reuse, reuse_levels, agent)
     plan = make_plan(agent, env, steps, seeds, seed, backend, env_kwargs, lender)
     plan = keeping_best(plan, keep_best)
-    record = plan.record()
+    record, replay = plan.record(), None
+    if demonstrations is not None:
+        replay, record["demonstrations"] = replay_of(plan.agent, plan.task, demonstrations)
     driver = _driver(plan, pace.workers)
-    start = partial(_first_checkpoint, plan, driver)
+    start = partial(_first_checkpoint, plan, driver, replay=replay)
     with folder.locked() if folder else nullcontext():
         if folder:
             _keep_charts(folder, record, plan.agent)
@@ -157,16 +165,19 @@ def _checked(workers: Any, checkpoint_every: Any) -> _Pace:
 
 def _driver(plan: Plan, workers: int | None) -> Driver:
     if plan.backend == "gymnasium":
-        return GymnasiumDriver(plan.agent, plan.task, *plan.workers(workers))
+        spare_core = usable_cores() > len(plan.seeds)
+        return GymnasiumDriver(plan.agent, plan.task, *plan.workers(workers), spare_core)
     assert plan.task.compiled is not None
     if suits_this_machine():
         return BatchedDriver(plan.agent, plan.task.compiled, len(plan.seeds))
     return CompiledDriver(plan.agent, plan.task.compiled)
 
 
-def _first_checkpoint(plan: Plan, driver: Driver, seed: int) -> Checkpoint:
+def _first_checkpoint(plan: Plan, driver: Driver, seed: int, replay: Any = None) -> Checkpoint:
     agent_generator, env_generator = np.random.default_rng(seed).spawn(2)
     state = driver.loop.initial_state(agent_generator)
+    if replay is not None:
+        state = state._replace(replay=jax.tree.map(np.copy, replay))
     if plan.reuse:
         learners = plan.reuse.lend(plan.agent, state.learners, seed - plan.seeds[0])
         state = state._replace(learners=learners)

@@ -117,6 +117,7 @@ class HDQN(Agent):
     sparse_decision_discount: float = option(0.85, "and another, while few steps pay", 0, 1)
     sparse_discount: float = option(0.95, "the reward subgoal's, while few steps pay", 0, 1)
 
+    paper: bool = shared("paper")
     discount: float = shared("discount")
     epsilon: float = shared("epsilon", 0.1)
     epsilon_steps: int = shared("epsilon_steps", 50_000)
@@ -135,6 +136,7 @@ class HDQN(Agent):
     batch: int = shared("batch", 64)
     updates_per_step: float = shared("updates_per_step", 0.1)
     early_updates: int = shared("early_updates")
+    overlap: bool = shared("overlap")
     warmup: int = shared("warmup")
     replay: int = shared("replay")
     target_rate: float = shared("target_rate", 0.2)
@@ -162,7 +164,7 @@ class HDQN(Agent):
 
     @cached_property
     def chooser(self) -> Chooser:
-        return Chooser(self.critic, thinned=bool(self.discover), offers_reward=self.reward_subgoal)
+        return Chooser(self.critic, bool(self.discover), self.reward_subgoal, self.paper)
 
     @property
     def choice_count(self) -> int:
@@ -198,7 +200,7 @@ class HDQN(Agent):
             meta = {"network": network_of(self, hidden=self.meta_hidden), "action_gap": 0}
             meta["optimizer"] = Optimizer.of(self, self.meta_learning_rate)
             learners = (
-                DQNLearner.of(self, lower.size, actions, heads=heads, squashed=True),
+                DQNLearner.of(self, lower.size, actions, heads=heads, squashed=not self.paper),
                 DQNLearner.of(self, upper.size, self.choice_count, **meta),
                 DQNLearner.of(self, upper.size, actions),
             )
@@ -424,7 +426,7 @@ class HDQN(Agent):
 
     def lower_options(self, saved: HDQN, levels: int) -> dict[str, Any]:
         names = "subgoals", "find", "reward_subgoal", "history", "discover", "tables", "dueling"
-        shapes = "hidden", "activation", "layer_norm", "network", "optimizer"
+        shapes = "hidden", "activation", "layer_norm", "network", "optimizer", "paper"
         return {name: getattr(saved, name) for name in (*names, *shapes, "controller_discount")}
 
     def adopt(self, learners: Learners, saved: Learners, levels: int) -> Learners:

@@ -17,9 +17,12 @@ _EXPLORED_FOR_REWARD, _LEAST_SKILL = 0.3, 0.02
 
 
 class Chooser:
-    def __init__(self, critic: InternalCritic, *, thinned: bool, offers_reward: bool) -> None:
+    def __init__(
+        self, critic: InternalCritic, thinned: bool, offers_reward: bool, offers_met: bool
+    ) -> None:
         """If the listed subgoals are `thinned`, only the discovered ones are ranked."""
         self._critic, self._thinned, self._offers_reward = critic, thinned, offers_reward
+        self._offers_met = offers_met
 
     def choices(self, discovered: Array, changes: Any, observations: Array) -> tuple[Array, Array]:
         """The subgoals that exploration may pick, and those that the meta-controller ranks."""
@@ -28,7 +31,10 @@ class Chooser:
         if self._thinned and critic.has_goal:  # In a goal task, the state that pays is the goal.
             wished |= padded(critic.holds_at_goal(observations), critic.size, False)
         count = critic.size + self._offers_reward
-        unmet = _narrowed(True, padded(critic.unmet(changes, observations), count, True))
+        unmet = critic.unmet(changes, observations)
+        if self._offers_met:  # A subgoal that is still to be found is none at all.
+            unmet |= np.arange(critic.size)[None] < critic.listed
+        unmet = _narrowed(True, padded(unmet, count, True))
         return unmet, _narrowed(unmet, padded(wished, count, True))
 
     def pick(

@@ -103,6 +103,7 @@ class Needs(Agent):
     )
     constant: float = option(0.5, "the value of a constant signal", 0, 1)
     multiply_costs: bool = option(False, "apply the paper's equation to negative rewards too")
+    paper: bool = shared("paper")
 
     # One loop steps both agents. What is set here holds for them; the rest follows the actor.
     envs: int = shared("envs", None)
@@ -157,6 +158,8 @@ class Needs(Agent):
         actor = self.acting_agent
         if self.signals == "novelty" and isinstance(actor, PPO):
             actor = configured(actor, _EXPLORING_PPO | given(actor))
+        if self.paper and isinstance(actor, PPO) and isinstance(task.spec.actions, BoxActions):
+            actor = replace(actor, distribution=actor.distribution or "beta")
         actor = replace(actor, **own).fitted(task)
         if self.signals == "novelty" and not isinstance(actor.start(), LastAction):
             raise OptionError(f"Novelty cannot pay {actor.name}. Act with ppo, td3, dqn or q.")
@@ -164,7 +167,8 @@ class Needs(Agent):
         levels = self.levels or len(self.needs) or (None if self.signals == "novelty" else 3)
         rewarder = None
         if (count := (levels or 0) - len(self.signal_names)) and self.signals != "constant":
-            rewarder = self.rewarding_agent or _like(self.acting_agent)
+            like = _as_authors if self.paper else _like
+            rewarder = self.rewarding_agent or like(self.acting_agent)
             if BoxActions not in rewarder.action_kinds:
                 raise OptionError(f"Signals are continuous, so {rewarder.name} cannot give them.")
             rewarder = replace(rewarder, **pace)
@@ -388,6 +392,13 @@ def _like(actor: Agent) -> Agent:
         return replace(agent, **{name: getattr(agent, name) / 2 for name in rates})
     distribution = None if agent.distribution == "categorical" else agent.distribution
     return replace(agent, epochs=(agent.epochs + 1) // 2, distribution=distribution)
+
+
+def _as_authors(actor: Agent) -> Agent:
+    """The author's rewarding agent is the acting one, with an actor of twice the layers."""
+    if not isinstance(actor, PPO):
+        return _like(actor)
+    return replace(actor, hidden=(*actor.hidden, *actor.hidden), distribution="beta")
 
 
 def _bare(agent: Agent) -> Agent:

@@ -133,6 +133,7 @@ class Planner(Agent):
     batch: int = shared("batch")
     updates_per_step: float = shared("updates_per_step", 0.5)
     early_updates: int = shared("early_updates")
+    overlap: bool = shared("overlap")
     warmup: int = shared("warmup")
     replay: int = shared("replay")
     target_rate: float = shared("target_rate", 0.05)

@@ -66,6 +66,7 @@ def is_wide(agent: Agent, state: State) -> bool:
 
 
 def kept_on_host(agent: Agent, state: State) -> Any:
-    # Views first, which JAX would not index without compiling. Then copies, since the next call
-    # reuses the state's memory.
-    return jax.tree.map(np.array, on_host(kept(agent, jax.tree.map(np.asarray, state))))
+    # On a CPU, views first, which JAX would not index without compiling. From an accelerator they
+    # would be copies of all of replay. Then copies, since the next call reuses the state's memory.
+    state = jax.tree.map(np.asarray, state) if jax.default_backend() == "cpu" else state
+    return jax.tree.map(np.array, on_host(kept(agent, state)))

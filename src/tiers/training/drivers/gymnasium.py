@@ -5,7 +5,7 @@ and all that changes from step to step goes in as one vector and comes out as on
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers._system.compiling import Recipe, compile_all
+from tiers._system.compiling import Recipe, compile_all, copied, is_debugging
 from tiers._system.packing import Packer
 from tiers._system.processes import Died
 from tiers._system.stopping import Stop
+from tiers._system.threads import Errand
 from tiers.core.agent import Agent, signals_read
 from tiers.core.env import Step
 from tiers.core.protocols import Resumed, optional
@@ -34,7 +35,15 @@ from tiers.training.loop import Advance, Loop, State
 class GymnasiumDriver(Driver):
     """A seed's environments are shared among `workers` processes and, if `also_here`, this one."""
 
-    def __init__(self, agent: Agent, task: Task, workers: int = 0, also_here: bool = True) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        task: Task,
+        workers: int = 0,
+        also_here: bool = True,
+        spare_core: bool = False,
+    ) -> None:
+        self._spare_core = spare_core
         self.agent, self._workers, self._also_here = agent, workers, also_here
         registered = registration_of(task.name)
         self._wiring = Wiring(
@@ -68,6 +77,10 @@ class GymnasiumDriver(Driver):
         new_small, record, cuts, choices = np.split(outbox, np.cumsum(sizes[:-1]))
         choices = choices.view(no_choice.dtype).reshape(agent.envs, *no_choice.shape)
 
+        # The lag is the same whether or not there is a core to spare, and so are the results.
+        overlaps = getattr(agent, "overlap", False)
+        behind: Any = None
+
         def collect(parameters: Any) -> bool:
             for index in range(agent.rollout + 1):
                 position[0] = index
@@ -82,19 +95,42 @@ class GymnasiumDriver(Driver):
             return True
 
         def advance(state: State, world: Any, rollouts: int) -> tuple[State, Any]:
-            small[:] = settled = programs.small.pack(_small_part(state))
-            for _ in range(rollouts):
-                try:
-                    if not collect(self.loop.parameters(state)):
+            nonlocal behind
+            small[:] = programs.small.pack(_small_part(state))
+            settled, large, halt = small.copy(), (state.learners, state.replay), None
+
+            def current() -> Any:
+                return agent.policy_parameters(large[0], training=True)
+
+            def catch_up() -> None:
+                nonlocal large
+                if learned := learning.wait():
+                    large, sums = learned
+                    for own in (tally, programs.small.unpack(settled).tally):
+                        own += np.asarray(sums)
+
+            try:
+                for _ in range(rollouts):
+                    if not collect(current() if behind is None else behind):
                         break
-                except Died as error:
-                    whole = programs.with_small_part(state.learners, state.replay, settled)
-                    raise Halted(f"the environment's {error}.", whole) from None
-                large, tally[:] = programs.settle((state.learners, state.replay), small, records)
-                state, settled = state._replace(learners=large[0], replay=large[1]), small.copy()
-            return programs.with_small_part(state.learners, state.replay, settled), world
+                    catch_up()
+                    settled = small.copy()
+                    if overlaps:  # A copy, since learning reuses the memory.
+                        behind = copied(current())
+                    learning.start(partial(programs.settle, large, small.copy(), records.copy()))
+                    if not overlaps:
+                        catch_up()
+            except Died as error:
+                halt = f"the environment's {error}."
+            catch_up()
+            state = programs.with_small_part(*large, settled)
+            if halt:
+                raise Halted(halt, state)
+            return state, world
 
         with ExitStack() as stack:
+            aside = overlaps and self._spare_core and not is_debugging()
+            learning = stack.enter_context(closing(Errand(aside)))
             # A resumed run must not meet its first episodes again.
             seeds = [SEEDS[(number + steps) % len(SEEDS)] for number in world.tolist()]
             step = open_envs(
@@ -167,7 +203,8 @@ class _Programs:
 
         learners, replay = large
         replay, _ = jax.lax.scan(store, replay, records)
-        state = self._loop.learn(self.with_small_part(learners, replay, small))
+        state = self.with_small_part(learners, replay, small)
+        state = self._loop.learn(state._replace(tally=jnp.zeros_like(state.tally)))
         return (state.learners, state.replay), state.tally
 
 
