@@ -16,7 +16,7 @@ import numpy as np
 PUSH, PICK, SLIDE = "FetchPush-v4", "FetchPickAndPlace-v4", "FetchSlide-v4"
 STEPS = {PUSH: 200_000, PICK: 400_000, SLIDE: 1_000_000}
 TWO, ONE, SHOWN, PEER = "two levels", "one level", "20 demonstrations", "SAC with hindsight"
-SEEDS = {(PUSH, TWO): 5, (PICK, TWO): 5, (PICK, SHOWN): 5, (PUSH, ONE): 2, (PICK, ONE): 2}
+SEEDS = {(PUSH, TWO): 5, (PICK, TWO): 5, (PICK, SHOWN): 5, (PUSH, ONE): 1, (PICK, ONE): 1}
 SEEDS |= {(SLIDE, TWO): 1, (PUSH, PEER): 1, (PICK, PEER): 1}
 FIGURES = ["steps", "success", "held", "steps_to_90", "seconds"]
 CHECK_EVERY, CHECK_EPISODES = 5000, 50
@@ -59,7 +59,7 @@ def measure(job):
     (name, setting, seed), policies = job, {}
     if setting == PEER:
         return [*job, *ask_peer(name, seed)]
-    steps, began = STEPS[name] // (4 if setting == SHOWN else 1), time.perf_counter()
+    steps, began = 100_000 if setting == SHOWN else STEPS[name], time.perf_counter()
     tiers.train(
         tiers.HAC(levels=1 if setting == ONE else 2, report_every=CHECK_EVERY),
         name,

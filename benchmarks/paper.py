@@ -14,16 +14,11 @@ from tiers.runs.evaluation import score
 
 CAR, PENDULUM, ARM = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0", "tiers/UR5Reacher-v0"
 # HAC trains for so many episodes, as the authors count; HIRO, with an update a step, by steps.
-EPISODES, HIRO_STEPS = {CAR: 500, PENDULUM: 250, ARM: 1000}, 50_000
-# The car has Barhate's sizes. This row gives it the authors', for 300 episodes.
-SIZED = "2 levels at the authors' sizes"
-AUTHORS = {"hidden": (64, 64, 64), "batch": 1024, "updates_per_attempt": 40}
-AUTHORS |= {"discount": 0.98, "subgoal_discount": 0.98}
+EPISODES, HIRO_STEPS = {CAR: 500, PENDULUM: 250, ARM: 700}, 50_000
 AGENTS = {
-    "1 level": (tiers.HAC(paper=True, levels=1), 3),
+    "1 level": (tiers.HAC(paper=True, levels=1), 2),
     "2 levels": (tiers.HAC(paper=True), 10),
-    "3 levels": (tiers.HAC(paper=True, levels=3), 3),
-    SIZED: (tiers.HAC(paper=True, **AUTHORS), 10),
+    "3 levels": (tiers.HAC(paper=True, levels=3), 2),
     "HIRO": (tiers.HIRO(paper=True), 2),
 }
 FIGURES = ["steps", "success", "steps_to_80", "episodes_to_80"]
@@ -36,7 +31,7 @@ def measure(job):
     def note(progress):
         episodes = progress.metrics["episodes"] + (reports[-1][0] if reports else 0)
         reports.append((episodes, progress))
-        if setting != "HIRO" and episodes >= (300 if setting == SIZED else EPISODES[name]):
+        if setting != "HIRO" and episodes >= EPISODES[name]:
             raise InterruptedError
 
     with suppress(InterruptedError):
@@ -54,7 +49,6 @@ def measure(job):
 
 if __name__ == "__main__":
     settings = [(name, setting) for name in EPISODES for setting in AGENTS]
-    settings = [(name, setting) for name, setting in settings if setting != SIZED or name == CAR]
     jobs = [(*x, seed) for x in settings for seed in range(100, 100 + AGENTS[x[1]][1])]
     jobs = {job: job for job in jobs if all(word in str(job) for word in sys.argv[1:])}
     rows = measure_missing("paper", ["env", "setting", "seed", *FIGURES], jobs, measure)

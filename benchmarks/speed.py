@@ -12,8 +12,9 @@ from itertools import count, product
 from pathlib import Path
 
 from harness import COMMAND, HERE, Samples, time_process
+from wide import JOBS
 
-from tiers.presets import all_presets
+from tiers.presets import ANY_TASK, all_presets
 
 CAR, GOAL, ROOMS = "MountainCarContinuous-v0", "tiers/PendulumGoal-v0", "tiers/FourRooms-v0"
 CRAFTING = "tiers/CraftingWorld-v0"
@@ -53,6 +54,7 @@ def sized(agent, large):
 def preset_jobs():
     """Each agent, task and variant that has a preset, and Needs on the presets that it borrows."""
     jobs = [(preset.agent, preset.env, preset.when) for preset in all_presets()]
+    jobs = [job for job in jobs if job[1] != ANY_TASK]
     jobs += [("needs", PENDULUM, {"acting_agent": name}) for name in ("ppo", "td3", "tla")]
     jobs += [("needs", "tiers/Courier-v0", {"needs": ["safe", "charged", "on_time"]})]
     return {f"{job[0]} {job[1]} {job[2] or ''}".strip(): job for job in jobs}
@@ -118,6 +120,19 @@ class Bench:
                 rate, _ = self._script("rate.py", library, agent, library=library)
                 samples[f"{library} {agent}, steps/s"].append(rate)
         samples.add(self._script("matrix_share.py")[0])
+
+    def wide(self, samples):
+        for index, job, cores in product(self._rounds, JOBS, (1, 2)):
+            for library in ("tiers", "sbx", "stable_baselines3"):
+                # One core is for TD3 alone. SB3 is far behind on that, so it is timed once.
+                is_td3, is_first = job.startswith("td3"), job == "td3" and not index
+                if (cores == 1 and not is_td3) or (
+                    library not in ("tiers", "sbx") and is_td3 and not is_first
+                ):
+                    continue
+                home = "tiers" if library == "tiers" else "sb3"
+                rate, _ = self._script("wide.py", library, job, cores, library=home)
+                samples[f"{job}, {cores} cores, {library}, steps/s"].append(rate)
 
     def overheads(self, samples):
         cache = self._fresh()
@@ -211,7 +226,17 @@ class Bench:
 
 
 def main():
-    parts = ["presets", "starts", "rates", "overheads", "races", "sizes", "growth", "studies"]
+    parts = [
+        "presets",
+        "starts",
+        "rates",
+        "wide",
+        "overheads",
+        "races",
+        "sizes",
+        "growth",
+        "studies",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "parts", nargs="*", default=parts, help=f"accelerator, or by default: {', '.join(parts)}"

@@ -10,7 +10,7 @@ from grippers import Gripper, carry
 from probes import Line, Plane, fit, stored
 
 import tiers
-from tiers.cli import main
+from tiers.cli import run_command
 from tiers.envs.task import describe
 from tiers.training.demonstrations import replay_of
 
@@ -81,6 +81,14 @@ def test_other_depths_train_resume_and_export(levels, tmp_path):
     run = tiers.resume(tmp_path / "run", steps=400, env=Gripper)
     assert run.agent.hand == HAND and run.trained[0].weights.updates.min() > 0
     tiers.export(run, tmp_path / "policy.onnx")
+
+
+def test_a_level_that_moves_the_hand_can_be_reused(tmp_path):
+    first = tiers.train(tiers.HAC(hand=HAND, **SMALL), Gripper, steps=200, out=tmp_path)
+    agent = tiers.HAC(frozen_levels=1, **SMALL)
+    second = tiers.train(agent, Wide, steps=200, seed=1, reuse=tmp_path)
+    ours, theirs = (run.trained[0].weights.actors for run in (first, second))
+    assert second.agent.hand == HAND and (ours == theirs).all(1).tolist() == [True, False]
 
 
 def test_the_diagnosis_says_when_the_goal_hardly_changes():
@@ -179,11 +187,10 @@ def test_an_agent_that_cannot_use_demonstrations_says_so():
         tiers.train(tiers.PPO(), "Pendulum-v1", demonstrations=carry)
 
 
-def test_the_command_takes_a_hand_and_a_script(tmp_path, monkeypatch):
+def test_the_command_takes_a_hand_and_a_script(tmp_path):
     gymnasium.register("tests/Gripper-v0", Gripper)
     words = ["--hand", '{"key": "observation", "entries": [4, 3]}', "--steps", "100"]
     words += ["--demonstrations", "grippers:carry", "--out", str(tmp_path)]
-    monkeypatch.setattr("sys.argv", ["tiers", "train", "hac", "tests/Gripper-v0", *words])
-    main()
+    assert not run_command(["train", "hac", "tests/Gripper-v0", *words])
     assert tiers.load(tmp_path).agent.hand.held == (0,)
     assert '"demonstrations": 20' in (tmp_path / "run.json").read_text()

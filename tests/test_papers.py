@@ -27,7 +27,7 @@ def test_the_papers_settings_replace_the_preset_but_not_the_users():
 
 
 def test_the_papers_hac_learns():
-    run = tiers.train(tiers.HAC(paper=True, goal=GOAL), Line(), steps=800)
+    run = tiers.train(tiers.HAC(paper=True, goal=GOAL), Line(), steps=3000)
     assert (run.agent.batch, run.agent.squash_values, run.agent.proposal_share) == (1024, True, 0)
     assert run.evaluate(5)["seeds"][0]["reached_target"] == 1
 
@@ -40,7 +40,11 @@ def test_an_episode_is_one_attempt_of_the_top_level_and_earns_its_updates(backen
     agent, state = drive(replace(agent, relative_subgoals=False), Line(), 100, backend)
     assert state.replay.written[:, 0].tolist() == [90, 30]
     assert stored(agent, state.replay).observation[::9].ravel().tolist() == [0] * 10
-    assert state.learners.levels.updates.tolist() == [70, 70]
+    assert state.learners.levels.updates.tolist() == [56, 56]  # Warm-up cost two episodes' worth.
+
+    # The upper level has a batch, at four transitions a try, only in the round that ends at 75.
+    _, state = drive(replace(agent, batch=80), Line(), 100, backend)
+    assert state.learners.levels.updates.tolist() == [56, 35]
 
 
 def test_an_attempt_has_three_hindsight_goals_at_most_and_its_last_is_one():

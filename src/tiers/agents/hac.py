@@ -247,7 +247,7 @@ class HAC(Agent):
         rates: tuple[float, ...]
         rates = self.updates_per_step, *[self.subgoal_updates_per_step] * (len(learners) - 1)
         rates = (0,) * len(rates) if self.updates_per_attempt else rates
-        return Stack(self, learners, rates, self.geometry.width)
+        return Stack(self, learners, rates, self.geometry.width, self.geometry.action_units)
 
     @cached_property
     def buffer(self) -> AttemptBuffer[Record]:
@@ -256,7 +256,8 @@ class HAC(Agent):
         return AttemptBuffer.of(self, example, len(self.fitted_levels))
 
     def init(self, generator: np.random.Generator) -> tuple[StackState, ReplayState]:
-        return self.stack.init(generator), self.buffer.init()
+        earned = np.zeros((), np.int32) if self.updates_per_attempt else None
+        return self.stack.init(generator)._replace(earned=earned), self.buffer.init()
 
     def policy_parameters(self, learners: StackState, *, training: bool) -> StackParameters:
         return self.stack.policy_parameters(learners, training=training)
@@ -379,7 +380,9 @@ class HAC(Agent):
         sample = partial(self.sample, learners.normaliser, replay)
         if self.updates_per_attempt:
             earned = self.updates_per_attempt * replay.closed[-1].sum()
-            learners = self.stack.owing(learners, earned)
+            # Like the authors, wait for a batch: a try makes about four of their transitions.
+            ready = (4 * replay.written.sum(1) >= self.batch) & (steps >= self.warmup)
+            learners = self.stack.owing(learners, earned, ready)
         return self.stack.learn(learners, sample, replay.written.max(1) > 0, steps, key)
 
     def sample(
@@ -477,7 +480,9 @@ class HAC(Agent):
     def lower_options(self, saved: HAC, levels: int) -> dict[str, Any]:
         names = ["squash_values", "discount", "paper", "objects", "hand"]
         names += ["horizon", "relative_subgoals", "reach", "subgoal_discount"] * (levels > 1)
-        return lower_options(self, saved, levels, names)
+        options = lower_options(self, saved, levels, names)
+        # The hand has its own space, so `subgoal` is that of the levels above it.
+        return options | {"subgoal": saved.subgoal} if saved.hand else options
 
     def adopt(self, learners: StackState, saved: StackState, levels: int) -> StackState:
         return self.stack.adopt(learners, saved, levels)

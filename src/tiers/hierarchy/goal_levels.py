@@ -45,6 +45,7 @@ class GoalLevels:
         self._state = np.setdiff1d(np.arange(self.layout.size), desired)
         self.target: Any = None if end.target is None else np.array(end.target, np.float32)
         self._desired = desired[np.array(end.entries)] if end.target is None else None
+        self.action_units: Any = None  # in which critics see each level's actions, if not ±1
         self._has_angles = bool(self.spaces.is_angle.any())
         self.has_own_target = end.success == "tolerance"
         self.input_size = len(self._state) + (2 + self._has_angles) * self.width
@@ -147,7 +148,7 @@ class GoalLevels:
 
 
 class PlainGoalLevels(GoalLevels):
-    """As the papers have it: networks see the state and the goal, in the task's own units.
+    """As the papers have it: networks see the state, the goal and actions in the task's own units.
 
     Where subgoals are moves from the present state, so is the goal that they see.
     """
@@ -155,6 +156,10 @@ class PlainGoalLevels(GoalLevels):
     def __init__(self, goals: Sequence[Any], spec: Spec, reach: float | None) -> None:
         super().__init__(goals, spec, reach)
         self.input_size = len(self._state) + self.width
+        lowest = np.subtract(spec.actions.high, spec.actions.low) / 2  # type: ignore[union-attr]
+        lowest = np.pad(lowest, (0, self.width - len(lowest)))
+        upper = self.spaces.half_range[:-1] * (reach or 1)
+        self.action_units = np.vstack([lowest, upper], dtype=np.float32)
 
     def inputs(
         self, normaliser: Normaliser, level: Any, observations: Array, goals: Array

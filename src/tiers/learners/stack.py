@@ -26,6 +26,7 @@ class StackState(NamedTuple):
     owed: Array  # for each level, the fraction of an update that a round left over
     normaliser: Normaliser
     largest_reward: Any = None  # of the environment's, where they are normalised
+    earned: Any = None  # updates so far, where the agent counts them by other things than steps
 
     @property
     def reward_unit(self) -> Any:
@@ -44,11 +45,20 @@ class _Counted(NamedTuple):
 
 
 class Stack:
-    """`rates` are each level's updates for an environment step. The agent has the other options."""
+    """`rates` are each level's updates for an environment step. The agent has the other options.
+
+    Levels that are alike have critics that see actions times `units`, which is by level and entry.
+    """
 
     def __init__(
-        self, agent: Any, learners: Sequence[Learner], rates: tuple[float, ...], width: int
+        self,
+        agent: Any,
+        learners: Sequence[Learner],
+        rates: tuple[float, ...],
+        width: int,
+        units: Any = None,
     ) -> None:
+        self._units = units
         self._agent, self._learners, self._rates, self._width = agent, learners, rates, width
         self._frozen = getattr(agent, "frozen_levels", 0)
         alike = [type(one) is TD3Learner and one.without_exploration(width) for one in learners]
@@ -138,10 +148,10 @@ class Stack:
             state = state._replace(largest_reward=largest)
         return state
 
-    def owing(self, state: StackState, earned: Array) -> StackState:
-        """With each level that learns owed the updates that the top one lacks of `earned`."""
-        lacking = earned - self.policy_parameters(state, training=True).updates[-1]
-        return state._replace(owed=lacking * np.float32(np.arange(len(state.owed)) >= self._frozen))
+    def owing(self, state: StackState, earned: Array, ready: Array) -> StackState:
+        """`earned` counts updates since the start. Each level that is `ready` owes the new ones."""
+        ready &= np.arange(len(state.owed)) >= self._frozen
+        return state._replace(owed=state.owed + (earned - state.earned) * ready, earned=earned)
 
     def learn(
         self,
@@ -192,6 +202,7 @@ class Stack:
         sizes = np.array([one.actions for one in self._learners], np.int32)
         if self.shared:
             used = (jnp.asarray(sizes)[level] > np.arange(self._width)[None]).astype(jnp.float32)
+            used = used if self._units is None else used * jnp.asarray(self._units)[level][None]
             return self.shared.update(own, batch, key, used)
         batch = batch._replace(action=batch.action[:, : sizes[level]])
         state, metrics = self._learners[level].update(own.state, batch, key)
