@@ -31,19 +31,8 @@ DEPARTURES = {
     },
     "no averaging": {"averaging": 1},
 }
-PAPER = {name: value for change in DEPARTURES.values() for name, value in change.items()} | {
-    "horizon": 20,
-    "hidden": (64, 64, 64),
-    "batch": 1024,
-    "updates_per_step": 0.1,
-    "subgoal_updates_per_step": 0.1,
-    "subgoal_discount": 0.98,
-    "random_actions": 0.2,
-    "random_subgoals": 0.2,
-    "action_penalty": 0,
-}
 
-SETTINGS = {"defaults": {}, **DEPARTURES, "the paper's settings": PAPER}
+SETTINGS = {"defaults": {}, **DEPARTURES}
 
 
 def reaches_90(report, env):

@@ -16,7 +16,7 @@ import numpy as np
 PUSH, PICK, SLIDE = "FetchPush-v4", "FetchPickAndPlace-v4", "FetchSlide-v4"
 STEPS = {PUSH: 200_000, PICK: 400_000, SLIDE: 1_000_000}
 TWO, ONE, SHOWN, PEER = "two levels", "one level", "20 demonstrations", "SAC with hindsight"
-SEEDS = {(PUSH, TWO): 5, (PICK, TWO): 5, (PICK, SHOWN): 5, (PUSH, ONE): 1, (PICK, ONE): 1}
+SEEDS = {(PUSH, TWO): 5, (PICK, TWO): 5, (PICK, SHOWN): 3, (PUSH, ONE): 1, (PICK, ONE): 1}
 SEEDS |= {(SLIDE, TWO): 1, (PUSH, PEER): 1, (PICK, PEER): 1}
 FIGURES = ["steps", "success", "held", "steps_to_90", "seconds"]
 CHECK_EVERY, CHECK_EPISODES = 5000, 50
@@ -89,15 +89,17 @@ def ask_peer(name, seed):
 
 
 def as_peer(name, seed, seconds):
-    """RL Zoo's settings for Fetch, on one core, for as long as our slowest seed took."""
+    """On one core, for as long as our slowest seed took.
+
+    The rates are RL Zoo's for Fetch. Its sizes would allow only a few thousand steps, so these
+    are near to ours.
+    """
     import torch
     from stable_baselines3 import SAC, HerReplayBuffer
 
     torch.set_num_threads(1)
-    options = {"batch_size": 2048, "gamma": 0.95, "learning_rate": 1e-3, "tau": 0.05}
-    options["policy_kwargs"] = {"net_arch": [512, 512, 512]}
-    if os.environ.get("PEER_SIZE") != "zoo":  # Theirs manage some 5 steps a second.
-        options |= {"batch_size": 256, "policy_kwargs": {"net_arch": [128, 128]}, "train_freq": 4}
+    options = {"gamma": 0.95, "learning_rate": 1e-3, "tau": 0.05}
+    options |= {"batch_size": 256, "policy_kwargs": {"net_arch": [128, 128]}, "train_freq": 4}
     end = time.perf_counter() + float(seconds)
     model = SAC(
         "MultiInputPolicy",

@@ -17,7 +17,7 @@ JOBS = {
     "td3 512": ("td3", "Ant-v5", 512, 400),
     "td3 128": ("td3", "Ant-v5", 128, 2000),
     "ppo": ("ppo", "Ant-v5", 256, 8192),
-    "dqn": ("dqn", "LunarLander-v3", 256, 4000),
+    "dqn": ("dqn", "Acrobot-v1", 256, 4000),
     "ppo images": ("ppo", PIXELS, 64, 2048),
     "dqn images": ("dqn", PIXELS, 64, 1000),
 }
@@ -66,8 +66,6 @@ def of_peer(library, agent, env, width, steps):
         options |= {"n_steps": PPO_ROLLOUT, "n_epochs": 10}
     else:
         options |= {"learning_starts": WARMUP, "buffer_size": 20_000}
-    if library == "sbx" and agent == "dqn":
-        options["policy_kwargs"] = {"net_arch": [width]} if env != PIXELS else {}
     envs = make_vec_env(lambda: make(env), PPO_ENVS if agent == "ppo" else 1)
     kind = getattr(import_module(library), agent.upper())
     model = kind("CnnPolicy" if env == PIXELS else "MlpPolicy", envs, seed=0, **options)

@@ -106,11 +106,6 @@ def _at_home(threaded: bool = False) -> Any:
     return jax.default_device(device) if (device := home(threaded)) else nullcontext()
 
 
-def copied[Tree](tree: Tree) -> Tree:
-    """On the same device, by way of NumPy, which needs nothing compiled."""
-    return jax.tree.map(lambda x: jax.device_put(np.array(x), getattr(x, "sharding", None)), tree)
-
-
 def _claim_process() -> None:
     if _compiling_processes - {os.getpid()}:
         raise TiersError(

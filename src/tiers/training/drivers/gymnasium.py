@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tiers._system.compiling import Recipe, compile_all, copied, is_debugging
+from tiers._system.compiling import Recipe, compile_all, home, is_debugging
 from tiers._system.packing import Packer
 from tiers._system.processes import Died
 from tiers._system.stopping import Stop
@@ -116,7 +116,7 @@ class GymnasiumDriver(Driver):
                     catch_up()
                     settled = small.copy()
                     if overlaps:  # A copy, since learning reuses the memory.
-                        behind = copied(current())
+                        behind = jax.device_put(jax.tree.map(np.array, current()), programs.device)
                     learning.start(partial(programs.settle, large, small.copy(), records.copy()))
                     if not overlaps:
                         catch_up()
@@ -155,6 +155,7 @@ class _Programs:
         small, parameters = np.zeros(self.small.size, np.int32), loop.parameters(state)
         records = np.zeros((agent.rollout, self.records.size), np.int32)
         large, wide = (state.learners, state.replay), is_wide(agent, state)
+        self.device = home(wide)
         self.settle, self.tick = compile_all(
             Recipe(
                 self._store_and_learn,
