@@ -46,7 +46,9 @@ def test_hac_values_a_goal_that_is_never_reached_at_the_bottom():
 def test_no_record_crosses_a_reset_and_only_the_finished_environment_loses_its_subgoals():
     lengths = iter([3, 3, 5])  # The first environment is only inspected.
     goal, subgoal = tiers.Goal(target=99), tiers.Goal(low=50, high=60)
-    agent = tiers.HAC(envs=2, rollout=15, horizon=4, goal=goal, subgoal=subgoal, **SMALL)
+    agent = tiers.HAC(
+        envs=2, rollout=15, horizon=4, goal=goal, subgoal=subgoal, objects=False, **SMALL
+    )
     agent, state = drive(agent, lambda: Counter(next(lengths)), 30, "gymnasium")
 
     def spans(level, env):

@@ -95,7 +95,7 @@ def test_an_unstable_simulation_ends_its_episode_and_puts_no_nan_into_replay(cap
                 self.data.qvel[0] = np.nan if self.unstable_episodes % 2 else 1e30
             return super().step(action)
 
-    agent, state = drive(tiers.HAC(**SMALL), Shaken, 25, "gymnasium")
+    agent, state = drive(tiers.HAC(objects=False, **SMALL), Shaken, 25, "gymnasium")
     rows = stored(agent, state.replay)
     assert (
         np.isfinite(state.replay.transitions).all()

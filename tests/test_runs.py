@@ -49,7 +49,7 @@ def test_the_folder_holds_json_csv_and_safetensors(saved):
     assert record["versions"]["jax"] == jax.__version__
     assert record["options"]["goal"]["high"] == pytest.approx([np.pi, 8])
     unset = {name for name, value in record["options"].items() if value is None}
-    assert unset == {"learner", "network", "optimizer"}
+    assert unset == {"learner", "network", "optimizer", "hand", "bfloat16"}
     table = pandas.read_csv(saved.folder / "metrics.csv").sort_values(["seed", "steps"])
     assert table[["seed", "steps"]].values.tolist() == [
         [s, n] for s in (4, 5, 6) for n in (1000, 1500)
