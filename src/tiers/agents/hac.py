@@ -206,8 +206,7 @@ class HAC(Agent):
         if self.objects is False and not self.hand:
             return False, None
         search = isinstance(self.levels, int) and not own_lowest and not self.paper
-        objects, hand = fit_objects(goal, self.hand, task, search, bool(self.objects))
-        return objects, hand
+        return fit_objects(goal, self.hand, task, search, bool(self.objects))
 
     @cached_property
     def fitted_levels(self) -> list[Any]:
